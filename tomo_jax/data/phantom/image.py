@@ -50,6 +50,10 @@ class PhantomImage:
         scanner = SCANNERS[self.scanner].adjusted(rng)
         return render([*scene.surroundings(scanner.zoom, rng), *fetus], scanner, rng)[..., None]
 
+    def fingerprint(self) -> bytes:
+        """Not taken from the pixels, whose rounding can differ between processors."""
+        return f"{self.anatomy}/{self.scanner}/{self.seed}".encode()
+
     def _generator(self) -> np.random.Generator:
         domain = zlib.crc32(f"{self.anatomy}/{self.scanner}".encode())
         return np.random.default_rng([domain, self.seed])

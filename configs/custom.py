@@ -1,0 +1,18 @@
+"""Your own scans: a labelled source in COCO format, and a folder of target images.
+
+    python -m tomo_jax.main --config=configs/custom.py \\
+        --config.data.source=/data/ct --config.data.target=/data/mr
+
+trains `small` on a CPU and `paper` on an accelerator.
+"""
+
+from ml_collections import ConfigDict
+
+from tomo_jax.config import new_config
+
+
+def get_config() -> ConfigDict:
+    config = new_config()
+    config.data.task = "custom"
+    config.data.flip = False
+    return config

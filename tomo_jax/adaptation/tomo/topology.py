@@ -1,0 +1,64 @@
+"""Topology knowledge transfer (TKT): Eq. 3 and Algorithm 1."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tomo_jax.adaptation.graph import GraphConvolution, NodeClassifier
+from tomo_jax.adaptation.matching import Cloud, Matcher
+from tomo_jax.adaptation.memory_bank import MemoryBank
+from tomo_jax.adaptation.nodes import NodeSampler
+from tomo_jax.adaptation.term import TermResult, View
+from tomo_jax.ops.masked import masked_softmax, unit, weighted_mean
+
+_EDGE_TEMPERATURE = 0.2
+
+
+class TopologyTransfer(nn.Module):
+    """A `Term` that aligns the two images' graphs of structures, one node a class.
+
+    c_k is the mean of class k's nodes and θ_k the bank's centroid, which also stands in for a
+    missing class. G = GCN(c, softmax_j cos(c_i, θ_j)), and the loss is Sinkhorn(G_s, G_t) plus
+    node classification on G.
+    """
+
+    sampler: NodeSampler
+    matcher: Matcher
+    weight: float
+    bank_momentum: float
+    class_cost: float
+    """Added to the cost of moving mass between different classes."""
+
+    @nn.compact
+    def __call__(self, source: View, target: View, step: Array, key: Array) -> TermResult:
+        source_centroids, source_weights = self._centroids(source)
+        target_centroids, target_weights = self._centroids(target)
+        bank, seen = MemoryBank(self.bank_momentum, name="bank")(
+            source_centroids, source_weights > 0
+        )
+        convolution = GraphConvolution(name="convolution")
+        classify = NodeClassifier(name="classifier")
+        normalise = nn.LayerNorm(use_bias=False, use_scale=False)
+
+        def embed(centroids: Array, weights: Array) -> Array:
+            nodes = normalise(jnp.where(weights[..., None] > 0, centroids, bank[None]))
+            cosines = unit(nodes) @ unit(normalise(bank)).T
+            edges = masked_softmax(cosines / _EDGE_TEMPERATURE, seen[None, None])
+            return normalise(convolution(nodes, edges))
+
+        source_graph = embed(source_centroids, source_weights)
+        target_graph = embed(target_centroids, target_weights)
+        # A class that either image lacks has no mass: it would be forced onto another organ.
+        masses = target_weights * (source_weights > 0)
+        transport, diagnostics = self.matcher(
+            Cloud(source_graph, masses), Cloud(target_graph, masses), self.class_cost
+        )
+        classification = classify(source_graph[:, :, None], source_weights[..., None])
+        classification += classify(target_graph[:, :, None], target_weights[..., None])
+        losses = {"transport": self.weight * transport, "nodes": self.weight * classification}
+        return TermResult(losses, diagnostics)
+
+    @nn.nowrap
+    def _centroids(self, view: View) -> tuple[Array, Array]:
+        features, weights = self.sampler(view)
+        return weighted_mean(features.mean(3), weights[..., None], axis=2), weights.max(-1)

@@ -1,0 +1,1 @@
+"""What the source's labels teach about the anatomy."""

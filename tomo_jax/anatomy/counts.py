@@ -1,0 +1,24 @@
+"""How often each structure occurs in one image."""
+
+import collections
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_USUAL_SHARE = 0.95
+
+
+def usual_counts(images: Iterable[Sequence[str]], classes: Sequence[str]) -> tuple[int, ...]:
+    """The most boxes that each class usually has, given the class names in each image.
+
+    Among the images that show a class, 95% have at most this many, so a few doubled labels do
+    not turn a single organ into a pair. A class with no box counts zero.
+    """
+    counts = collections.defaultdict(list)
+    for names in images:
+        for name, count in collections.Counter(names).items():
+            counts[name].append(count)
+    return tuple(
+        int(np.quantile(counts[name] or [0], _USUAL_SHARE, method="inverted_cdf"))
+        for name in classes
+    )

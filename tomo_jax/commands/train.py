@@ -1,0 +1,26 @@
+"""Train a detector, or resume the run in the workdir; then score it."""
+
+import argparse
+from pathlib import Path
+
+from tomo_jax.commands.arguments import describe_keys, local_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", required=True, help="a config file, or heart, head or custom")
+    parser.add_argument("--workdir", type=local_path, help="default: runs/CONFIG-METHOD")
+    parser.epilog = describe_keys()
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from tomo_jax.config.keys import KEYS
+    from tomo_jax.config.settings import read_settings
+
+    settings = read_settings(arguments.config, arguments.overrides)
+    method = settings.get("method", KEYS["method"].default)
+    workdir = arguments.workdir or Path("runs", f"{Path(arguments.config).stem}-{method}")
+
+    # Imported only now, so that a mistake in the config is reported at once.
+    from tomo_jax.training.run import train
+
+    train(settings, workdir)

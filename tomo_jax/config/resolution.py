@@ -1,0 +1,38 @@
+"""From the user's settings to a value for every key."""
+
+import math
+import os
+
+from tomo_jax.config.keys import KEYS
+from tomo_jax.config.presets import METHODS, SIZES
+from tomo_jax.config.settings import Settings
+from tomo_jax.errors import UserError
+
+_MOST_DEFAULT_WORKERS = 8
+
+
+def resolve(settings: Settings, *, devices: int, on_cpu: bool) -> Settings:
+    """Fills every key: settings win over presets, and presets over defaults."""
+    values = {name: key.default for name, key in KEYS.items()} | settings
+    if values["data.task"] == "custom":
+        default_size = "small" if on_cpu else "paper"
+    else:
+        default_size = "paper" if values["data.root"] else "small"
+    size = values["size"] or default_size
+    presets = {"size": size, **SIZES[size], **METHODS[values["method"]]}
+    presets["train.batch_size"] = math.ceil(presets["train.batch_size"] / devices) * devices
+    # On a CPU the step needs the cores; one thread keeps up with it.
+    presets["data.workers"] = 1 if on_cpu else min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS)
+    if values["model.weights"] == "none":
+        presets["model.frozen_stages"] = 0
+    if "train.epochs" in settings:
+        presets["train.steps"] = None
+    return values | presets | settings
+
+
+def check_batch(batch_size: int, devices: int) -> None:
+    if batch_size % devices:
+        raise UserError(
+            f"train.batch_size is {batch_size}, which {devices} devices do not divide. "
+            f"Use a multiple of {devices}, or another number of devices."
+        )

@@ -1,0 +1,83 @@
+"""The keys that a user has set, in a config file or on the command line."""
+
+import difflib
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict, config_dict
+
+from tomo_jax.config.keys import KEYS
+from tomo_jax.errors import UserError
+
+Settings = dict[str, Any]
+"""Values by dotted key."""
+
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def new_config() -> ConfigDict:
+    """A config with every key unset. What a config file leaves unset, the presets fill."""
+    return nest({name: config_dict.placeholder(key.rule.type) for name, key in KEYS.items()})
+
+
+def nest(settings: Settings) -> ConfigDict:
+    """A config that refuses new keys, from dotted ones."""
+    tree: dict[str, Any] = {}
+    for name, value in settings.items():
+        section, _, leaf = name.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[leaf] = value
+    return ConfigDict(tree).lock()
+
+
+def flatten(config: ConfigDict) -> Settings:
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            flat |= {f"{name}.{leaf}": inner for leaf, inner in flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def read_settings(config: str, overrides: Mapping[str, str]) -> Settings:
+    """The checked settings of a config file, or of a built-in config's name, with overrides."""
+    path = _find(config)
+    try:
+        from_file = flatten(runpy.run_path(str(path))["get_config"]())
+    except Exception as error:  # The file is the user's program, and may raise anything.
+        raise UserError(
+            f"{path} must define get_config(), returning tomo_jax.config.new_config() with keys "
+            f"set. It failed with {type(error).__name__}: {error}"
+        ) from error
+    given = {name: value for name, value in from_file.items() if value is not None}
+    return {name: checked(name, value) for name, value in (given | dict(overrides)).items()}
+
+
+def checked(name: str, value: Any) -> Any:
+    """The value, or its text, as the key's type. Refuses unknown keys and values out of range."""
+    if name not in KEYS:
+        alike = difflib.get_close_matches(name, KEYS, n=1)
+        hint = f"Did you mean {alike[0]}?" if alike else "`train --help` lists the keys."
+        raise UserError(f"Unknown config key {name}. {hint}")
+    rule = KEYS[name].rule
+    try:
+        parsed = _TRUTH[str(value).lower()] if rule.type is bool else rule.type(str(value))
+        if rule.allows(parsed):
+            return parsed
+    except (KeyError, ValueError):
+        pass
+    raise UserError(f"{name} must be {rule.wording}, not {value!r}.")
+
+
+def _find(config: str) -> Path:
+    if Path(config).is_file():
+        return Path(config)
+    package = Path(__file__).parents[1]
+    # A wheel carries the configs inside the package; a checkout has them beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    built_in = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    if config not in built_in:
+        raise UserError(f"No config file {config}. Give a file, or one of {', '.join(built_in)}.")
+    return built_in[config]

@@ -1,0 +1,1 @@
+"""Data sets: how label files and images are laid out as domains and splits."""

@@ -1,0 +1,1 @@
+"""Label formats: each turns a label file into records."""

@@ -1,0 +1,54 @@
+"""What every reader returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Pixels(Protocol):
+    """Where an image comes from. `str()` names it in messages."""
+
+    def read(self) -> np.ndarray:
+        """uint8 [height, width, 1 or 3], RGB. Raises `UserError` if it cannot."""
+
+    def fingerprint(self) -> bytes:
+        """Depends on the content and not on the place."""
+
+
+class Labels(NamedTuple):
+    boxes: np.ndarray
+    """float32 [n, 4], xyxy in the image's own pixels."""
+    names: tuple[str, ...]
+
+    def select(self, keep: np.ndarray) -> "Labels":
+        """The boxes where the mask is true."""
+        return Labels(self.boxes[keep], tuple(self.names[i] for i in np.flatnonzero(keep)))
+
+    def renamed(self, class_map: Mapping[str, str]) -> "Labels":
+        """Applies a class map, in which an empty name drops the class."""
+        names = tuple(class_map.get(name, name) for name in self.names)
+        return Labels(self.boxes, names).select(np.array([name != "" for name in names], bool))
+
+    def within(self, height: int, width: int) -> "Labels":
+        """The boxes cut to an image, less those that have no area there."""
+        boxes = np.clip(self.boxes, 0, np.array([width, height] * 2, np.float32))
+        return Labels(boxes, self.names).select((boxes[:, 2:] > boxes[:, :2]).all(-1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    name: str
+    """The image's name within its set."""
+    pixels: Pixels
+    labels: Labels | None = None
+    """None for an unlabelled image, which is not the same as one with no box."""
+    stated_size: tuple[int, int] | None = None
+    """Height and width, if a label file gives them."""
+    patient: str | None = None
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The class of each box."""
+        return self.labels.names if self.labels else ()

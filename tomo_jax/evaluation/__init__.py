@@ -1,0 +1,1 @@
+"""Scores for plain detections, in NumPy."""

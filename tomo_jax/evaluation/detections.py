@@ -1,0 +1,16 @@
+"""One image's detections."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Detections(NamedTuple):
+    """Best first."""
+
+    boxes: np.ndarray
+    """float32 [n, 4], xyxy in the pixels of the original image."""
+    scores: np.ndarray
+    """float32 [n]."""
+    names: tuple[str, ...]
+    """The class of each box."""

@@ -1,0 +1,72 @@
+"""The command line: `python -m tomo_jax.main [VERB] …`, or `tomo-jax [VERB] …`."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from tomo_jax.commands import evaluate, predict, train
+from tomo_jax.commands.arguments import split_overrides
+from tomo_jax.errors import UserError
+from tomo_jax.runtime.allocator import reuse_freed_memory
+
+# A verb imports what it needs when it runs, which keeps `--help` quick.
+_VERBS = {"train": train, "evaluate": evaluate, "predict": predict}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a verb and returns the exit status."""
+    _show_our_log()
+    try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
+        reuse_freed_memory()
+        _VERBS[arguments.verb].run(arguments)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tomo-jax",
+        description="Adapts a detector of anatomical structures to a scanner that has no labels.",
+        epilog="With no verb it trains, as in: tomo-jax --config=heart",
+    )
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    for name, verb in _VERBS.items():
+        verb.add_arguments(
+            verbs.add_parser(
+                name,
+                help=verb.__doc__,
+                description=verb.__doc__,
+                formatter_class=argparse.RawDescriptionHelpFormatter,
+                allow_abbrev=False,
+            )
+        )
+    has_no_verb = bool(argv) and argv[0].startswith("--") and argv[0] != "--help"
+    words, overrides = split_overrides(["train", *argv] if has_no_verb else argv)
+    arguments = parser.parse_args(words, argparse.Namespace(overrides=overrides))
+    if overrides and "config" not in arguments:
+        parser.error(f"{arguments.verb} uses the run's own config, and takes no --config.KEY")
+    return arguments
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        tqdm.write(level + record.getMessage(), file=sys.stderr)
+
+
+def _show_our_log() -> None:
+    logger = logging.getLogger("tomo_jax")
+    logger.handlers, logger.propagate = [_AboveProgressBars()], False
+    logger.setLevel(logging.INFO)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

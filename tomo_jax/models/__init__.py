@@ -1,0 +1,1 @@
+"""All that inference needs: backbones, feature pyramid and detection heads."""

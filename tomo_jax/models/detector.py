@@ -1,0 +1,50 @@
+"""The whole detector: backbone, pyramid and head."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, UInt8
+
+from tomo_jax.models.backbones.resnet import ResNet
+from tomo_jax.models.fcos.network import FCOS
+from tomo_jax.models.fpn import FPN, Pyramid
+from tomo_jax.models.head import Candidates, Head
+
+_IMAGENET_MEAN = np.array([[[[0.485, 0.456, 0.406]]]], np.float32) * 255
+_IMAGENET_DEVIATION = np.array([[[[0.229, 0.224, 0.225]]]], np.float32) * 255
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """All that the detector's shape depends on. See the `model.*` keys."""
+
+    head: str
+    backbone: str
+    channels: int
+    levels: int
+    tower_depth: int
+    reach: float
+
+
+class Detector(nn.Module):
+    architecture: Architecture
+    classes: int
+    dtype: Any = jnp.float32
+
+    def setup(self) -> None:
+        shape = self.architecture
+        self.backbone = ResNet(shape.backbone)
+        self.fpn = FPN(shape.channels, shape.levels)
+        self.head: Head = FCOS(self.classes, shape.tower_depth, shape.reach)
+
+    def pyramid(self, images: UInt8[Array, "batch height width 3"]) -> Pyramid:
+        """Features of RGB images whose sides are multiples of 32."""
+        normalised = (images.astype(jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        return self.fpn(self.backbone(normalised.astype(self.dtype))[1:])
+
+    def __call__(self, images: UInt8[Array, "batch height width 3"]) -> Candidates:
+        pyramid = self.pyramid(images)
+        return self.head.candidates(pyramid, self.head(pyramid))

@@ -1,0 +1,36 @@
+"""The feature pyramid (Lin et al., 2017)."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tomo_jax.models.layers import Conv
+
+_FINEST_LEVEL = 3
+
+Pyramid = dict[int, Array]
+"""Feature maps [batch, rows, columns, channels] by stride."""
+
+
+class FPN(nn.Module):
+    """Maps features at strides 8, 16 and 32 to `levels` maps from P3 up."""
+
+    channels: int
+    levels: int
+
+    @nn.compact
+    def __call__(self, stages: Sequence[Array]) -> Pyramid:
+        maps: dict[int, Array] = {}
+        above = None
+        for level, stage in reversed(list(enumerate(stages, _FINEST_LEVEL))):
+            merged = Conv(self.channels, 1, name=f"lateral{level}")(stage)
+            if above is not None:
+                merged += jnp.repeat(jnp.repeat(above, 2, axis=1), 2, axis=2)
+            maps[level], above = Conv(self.channels, name=f"output{level}")(merged), merged
+        top = max(maps)
+        for level in range(top + 1, _FINEST_LEVEL + self.levels):
+            below = maps[top] if level == top + 1 else nn.relu(maps[level - 1])
+            maps[level] = Conv(self.channels, stride=2, name=f"output{level}")(below)
+        return {2**level: maps[level] for level in sorted(maps)}

@@ -1,0 +1,50 @@
+"""The layers that backbones, pyramid and heads share."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tomo_jax.ops.convolution import convolve
+
+CONSTANTS = "constants"
+"""The variable collection of what is never trained."""
+
+
+class Conv(nn.Module):
+    """A convolution with a bias. Weights are float32; it computes in its input's type."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_uniform()
+    bias_init: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape)
+        bias = self.param("bias", nn.initializers.constant(self.bias_init), (self.features,))
+        return convolve(x, kernel.astype(x.dtype), self.stride) + _per_channel(bias, x)
+
+
+class ConvFrozenNorm(nn.Module):
+    """A convolution, then a batch norm whose statistics and affine map never change."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        # Uniform draws compile several times faster than truncated normal ones.
+        kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
+        scale = self.variable(CONSTANTS, "scale", jnp.full, self.features, self.initial_scale, "f4")
+        shift = self.variable(CONSTANTS, "shift", jnp.zeros, self.features, "f4")
+        y = convolve(x, kernel.astype(x.dtype), self.stride)
+        return y * _per_channel(scale.value, x) + _per_channel(shift.value, x)
+
+
+def _per_channel(values: Array, like: Array) -> Array:
+    return values.astype(like.dtype).reshape(1, 1, 1, -1)

@@ -1,0 +1,21 @@
+"""Progress bars."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def refresh_seconds() -> float:
+    """A log file keeps every refresh, so it gets few."""
+    return 0.2 if sys.stderr.isatty() else 15
+
+
+def over_images(items: Iterable[T], title: str, count: int) -> Iterable[T]:
+    """A bar that appears only if the work takes a while."""
+    wait = refresh_seconds()
+    options: dict[str, Any] = {"leave": False, "delay": wait, "mininterval": wait}
+    return tqdm(items, title, count, unit="image", **options)

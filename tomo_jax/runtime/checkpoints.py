@@ -1,0 +1,68 @@
+"""Orbax checkpoints, for resuming."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from tomo_jax.errors import UserError
+
+_KEPT = 2
+
+
+class Checkpoints:
+    """Saves a tree of arrays, by their dotted paths, with a few JSON notes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    @staticmethod
+    def exist(folder: Path) -> bool:
+        """Whether the folder holds a finished checkpoint. Creates nothing."""
+        return any(entry.name.isdigit() for entry in folder.glob("*"))
+
+    @property
+    def latest_step(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, step: int, state: Any, notes: dict[str, Any]) -> None:
+        """Returns once the arrays are off the devices; they are written in the background."""
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(_by_name(state)), notes=ocp.args.JsonSave(notes)
+        )
+        with self._reporting_failure("write a checkpoint to"):
+            self._manager.save(step, args=items)
+
+    def restore(self, shapes: Any) -> tuple[Any, dict[str, Any]]:
+        """The latest state, laid out as `shapes` says whichever devices saved it, and its notes."""
+        wanted = _by_name(shapes)
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(wanted), notes=ocp.args.JsonRestore()
+        )
+        with self._reporting_failure(f"read checkpoint {self.latest_step} in"):
+            restored = self._manager.restore(self.latest_step, args=items)
+        leaves = [restored["state"][name] for name in wanted]
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves), restored["notes"]
+
+    def close(self) -> None:
+        """Waits for the save in progress."""
+        with self._reporting_failure("write a checkpoint to"):
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _reporting_failure(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            reason = str(error).partition(" [source locations")[0][:400]
+            raise UserError(f"Cannot {action} {self._folder}: {reason}") from error
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

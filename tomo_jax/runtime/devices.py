@@ -1,0 +1,47 @@
+"""The mesh, and how arrays lie on it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+_BATCH_AXIS = "batch"
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """Data parallelism: the batch is split over all devices, and the state is on each."""
+
+    mesh: Mesh
+
+    @classmethod
+    def all(cls) -> "Devices":
+        return cls(jax.make_mesh((jax.device_count(),), (_BATCH_AXIS,), (AxisType.Auto,)))
+
+    @property
+    def count(self) -> int:
+        return self.mesh.size
+
+    @property
+    def kind(self) -> str:
+        return self.mesh.devices.flat[0].device_kind
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh.devices.flat[0].platform == "cpu"
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    @property
+    def by_batch(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(_BATCH_AXIS))
+
+    def dtype(self, precision: str) -> Any:
+        """The type of activations for a value of `train.precision`."""
+        if precision == "auto":
+            return jnp.float32 if self.on_cpu else jnp.bfloat16
+        return jnp.dtype(precision).type

@@ -1,0 +1,78 @@
+"""Where a run keeps what, and who may write there."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tomo_jax.errors import UserError
+from tomo_jax.runtime.files import read_versioned_json, write_json
+
+RUN_FORMAT = 1
+"""Covers run.json and the layout of checkpoints."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def description(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def private(self) -> Path:
+        """The only place for users' pixels, paths and patient ids."""
+        return self.path / "private"
+
+    def read_description(self) -> dict[str, Any] | None:
+        """None if the folder holds no run. Refuses one where a run would replace others' files."""
+        if self.description.exists():
+            return read_versioned_json(self.description, RUN_FORMAT)
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"The workdir {self.path} is a file. Choose another --workdir.")
+        for entry in (self.model, self.results, self.checkpoints, self.tensorboard, self.private):
+            if entry.exists():
+                raise UserError(
+                    f"{self.path} holds {entry.name} but no run.json, so it is not a run that can "
+                    "be resumed. Choose another --workdir."
+                )
+        return None
+
+    def write_description(self, description: dict[str, Any]) -> None:
+        write_json(self.description, {"format": RUN_FORMAT, **description})
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other jobs out. The system frees the lock when a job dies."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UserError(f"Another job is training in {self.path}.") from error
+        except OSError as error:
+            raise UserError(f"Cannot write to the workdir {self.path}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            lock.release()

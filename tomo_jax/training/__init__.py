@@ -1,0 +1,1 @@
+"""The training state, the pure step, and the loop that holds every side effect."""

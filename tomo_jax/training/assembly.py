@@ -1,0 +1,114 @@
+"""Builds the parts of a run from its config. Nothing below this file sees the config."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+from ml_collections import ConfigDict
+
+from tomo_jax.adaptation.matching import Matcher
+from tomo_jax.adaptation.nodes import NodeSampler
+from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
+from tomo_jax.adaptation.tomo.morphology import MorphologyTransfer
+from tomo_jax.adaptation.tomo.topology import TopologyTransfer
+from tomo_jax.data.augmentation import Augmentation
+from tomo_jax.data.datasets.task import Task
+from tomo_jax.data.histogram import histogram
+from tomo_jax.data.loading import ImageSet, typical_sizes
+from tomo_jax.data.pipeline import Equilibrium, Pipeline
+from tomo_jax.data.sizing import Sizing
+from tomo_jax.errors import UserError
+from tomo_jax.inference.stored_model import Decoding, ModelCard, ReferenceHistogram
+from tomo_jax.models.detector import Architecture, Detector
+from tomo_jax.training.objective import Objective
+from tomo_jax.training.optimizer import build_optimizer, learning_rate_schedule
+from tomo_jax.training.step import Trainer
+
+
+def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
+    """Reads every training image, so that a bad one is found now."""
+    data = config.data
+    domain = task.source if config.train.labels == "source" else task.target
+    labelled = domain.labelled("train")
+    if not any(record.class_names for record in labelled):
+        raise UserError(f"{domain.origin} has no box to train on.")
+    has_terms = config.tkt.enabled or config.mkt.enabled
+    streams = [labelled]
+    if has_terms or config.ne.enabled:
+        if not task.unlabelled:
+            raise UserError(
+                "There is no target image to adapt on. Set --config.data.target to a folder of "
+                "images, or train with --config.method=source_only."
+            )
+        streams.append(task.unlabelled)
+    # Both domains shape the canvas under every method, so that methods compare fairly.
+    domains = filter(None, (task.source.labelled("train"), task.unlabelled))
+    sizing = Sizing.for_images(data.short_side, data.long_side, [*map(typical_sizes, domains)])
+    cache_bytes = data.cache_mb * 10**6 // len(streams)
+    sets = [ImageSet(s, sizing, cache_bytes=cache_bytes, workers=data.workers) for s in streams]
+    return Pipeline(
+        labelled=sets[0],
+        unlabelled=sets[1] if len(sets) > 1 else None,
+        classes=task.classes,
+        augmentation=Augmentation(**config.augment, flip=data.flip),
+        equilibrium=_from_section(Equilibrium, config.ne) if config.ne.enabled else None,
+        yields_unlabelled=has_terms,
+        batch_size=config.train.batch_size,
+        seed=config.seed,
+    )
+
+
+def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trainer:
+    """`counts` is how often each class usually occurs in an image."""
+    train, adapt = config.train, config.adapt
+    counts = tuple(min(count, adapt.max_instances) for count in counts)
+    labeller = PseudoLabeller(
+        counts, adapt.threshold, round(adapt.burn_in * train.steps), round(adapt.ramp * train.steps)
+    )
+    detector = Detector(_from_section(Architecture, config.model), len(counts), dtype)
+    schedule = learning_rate_schedule(train.learning_rate, train.steps, train.warmup)
+    return Trainer(
+        objective=Objective(detector, _build_terms(config, counts), labeller),
+        optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
+        schedule=schedule,
+        frozen_stages=config.model.frozen_stages,
+        average_steps=train.average * train.steps,
+        seed=config.seed,
+    )
+
+
+def _build_terms(config: ConfigDict, counts: Sequence[int]) -> dict[str, nn.Module]:
+    adapt, tkt, mkt = config.adapt, config.tkt, config.mkt
+    sampler = NodeSampler(len(counts), max(counts), tuple(range(adapt.grid - 2, adapt.grid + 1)))
+    matcher = Matcher(adapt.epsilon, adapt.iterations)
+    terms = {
+        "tkt": TopologyTransfer(sampler, matcher, tkt.weight, tkt.bank_momentum, tkt.class_cost),
+        "mkt": MorphologyTransfer(sampler, matcher, mkt.weight, mkt.edge_norm),
+    }
+    return {name: term for name, term in terms.items() if config[name].enabled}
+
+
+def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> ModelCard:
+    """The card of the untrained model."""
+    images, reference = pipeline.labelled, None
+    if config.ne.enabled and config.ne.direction == "target_to_source":
+        counts = np.sum([histogram(images[i].image) for i in range(len(images))], axis=0)
+        reference = ReferenceHistogram((counts / counts.sum()).tolist(), config.ne.black_level)
+    return ModelCard(
+        classes=list(task.classes),
+        class_map=task.class_map,
+        architecture=_from_section(Architecture, config.model),
+        sizing=images.sizing,
+        reference_histogram=reference,
+        decoding=_from_section(Decoding, config.detect),
+        method=config.method,
+        synthetic=task.synthetic,
+        step=0,
+        planned_steps=config.train.steps,
+    )
+
+
+def _from_section(cls: Any, section: ConfigDict) -> Any:
+    return cls(**{field.name: section[field.name] for field in dataclasses.fields(cls)})

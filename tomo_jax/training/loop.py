@@ -1,0 +1,100 @@
+"""The training loop: feeds the step, logs, saves, and stops when asked to."""
+
+import contextlib
+import dataclasses
+import signal
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from tomo_jax.data.pipeline import Batch
+from tomo_jax.errors import UserError
+from tomo_jax.runtime.checkpoints import Checkpoints
+from tomo_jax.training.monitor import Monitor
+from tomo_jax.training.state import TrainState
+from tomo_jax.training.step import Scalars, Step
+
+
+class Interrupted(UserError):
+    """A signal stopped the run, after a checkpoint."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    step: Step
+    checkpoints: Checkpoints
+    monitor: Monitor
+    validate: Callable[[TrainState], dict[str, float]]
+    log_every: int
+    checkpoint_every: int
+    validate_every: int | None
+    max_skipped: int
+
+    def run(
+        self, state: TrainState, batches: Iterable[Batch], stop: int
+    ) -> tuple[TrainState, dict[str, Any]]:
+        """Trains up to step `stop`. Returns the state and the notes of its checkpoint."""
+        window: list[Scalars] = []
+        seconds: list[float] = []
+        notes: dict[str, Any] = {}
+        previous, clock = None, time.perf_counter()
+        with _stop_requests() as stop_requested:
+            for done, batch in enumerate(batches, int(state.step) + 1):
+                state, scalars = self.step(state, batch)
+                window.append(scalars)
+                # Waiting for the step before this one keeps the devices busy and the host near.
+                self._require_progress(previous or scalars)
+                previous, now = scalars, time.perf_counter()
+                seconds.append(now - clock)
+                clock = now
+                self.monitor.advance()
+
+                last = done == stop or stop_requested.is_set()
+                if done % self.log_every == 0 or last:
+                    self._require_progress(scalars)
+                    notes["scalars"], window = self.monitor.report(done, window), []
+                if self.validate_every and done % self.validate_every == 0:
+                    self.monitor.write(done, self.validate(state))
+                if done % self.checkpoint_every == 0 or last:
+                    # The first step includes compilation, and the second is only dispatched.
+                    notes["step_seconds"] = statistics.median(seconds[2:] or seconds[-1:])
+                    self.checkpoints.save(done, state, dict(notes))
+                if last and done < stop:
+                    raise Interrupted(
+                        f"Stopped at step {done}. The same command resumes from there."
+                    )
+        return state, notes
+
+    def _require_progress(self, scalars: Scalars) -> None:
+        if jax.device_get(scalars["train/skipped_in_a_row"]) >= self.max_skipped:
+            raise UserError(
+                f"The loss was not finite for {self.max_skipped} steps in a row. Start a new run "
+                "with a lower train.learning_rate, or with train.precision=float32."
+            )
+
+
+@contextlib.contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Turns the first SIGTERM or Ctrl-C into an event. A second one acts as usual."""
+    requested = threading.Event()
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    usual = {s: signal.getsignal(s) for s in (signal.SIGTERM, signal.SIGINT) if in_main_thread}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def request(*_: Any) -> None:
+        requested.set()
+        restore()
+
+    for number in usual:
+        signal.signal(number, request)
+    try:
+        yield requested
+    finally:
+        restore()

@@ -1,0 +1,64 @@
+"""Shows a run's progress, in the terminal and for TensorBoard."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from tensorboardX import SummaryWriter
+from tqdm import tqdm
+
+from tomo_jax.progress import refresh_seconds
+from tomo_jax.training.step import Scalars
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, folder: Path, start: int, steps: int, burn_in_steps: int) -> None:
+        # Scalars logged after the checkpoint that a run resumes from are void.
+        self._writer = SummaryWriter(str(folder), purge_step=start + 1)
+        self._bar = tqdm(
+            desc="Training", initial=start, total=steps, unit="step", mininterval=refresh_seconds()
+        )
+        self._burn_in_steps = burn_in_steps
+        self._warned = False
+
+    def advance(self) -> None:
+        self._bar.update()
+
+    def report(self, step: int, window: Sequence[Scalars]) -> dict[str, float]:
+        """Logs and returns the means of the latest steps' scalars, leaving out skipped steps."""
+        taken = [row for row in jax.device_get(window) if not row["train/skipped_in_a_row"]]
+        if skipped := len(window) - len(taken):
+            log.warning("Skipped %d steps before step %d: the loss was not finite.", skipped, step)
+        if not taken:
+            return {}
+        means = {name: float(np.mean([row[name] for row in taken])) for name in taken[0]}
+        del means["train/skipped_in_a_row"]
+        self.write(step, means | {"train/skipped": skipped})
+        self._bar.set_postfix(_headline(means), refresh=False)
+        adapting = step - len(window) >= self._burn_in_steps
+        if adapting and means.get("target/pseudo_labels") == 0 and not self._warned:
+            self._warned = True
+            log.warning(
+                "Step %d: no pseudo-labels. No target box scores above adapt.threshold, so TKT and "
+                "MKT are not adapting.",
+                step,
+            )
+        return means
+
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        for name, value in scalars.items():
+            self._writer.add_scalar(name, value, step)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._writer.close()
+
+
+def _headline(means: Mapping[str, float]) -> dict[str, str]:
+    shown = {"loss": "loss", "tkt": "tkt/transport", "mkt": "mkt/transport"}
+    shown["pseudo"] = "target/pseudo_labels"
+    return {title: f"{means[name]:.3g}" for title, name in shown.items() if name in means}

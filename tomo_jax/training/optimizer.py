@@ -1,0 +1,42 @@
+"""The update rule and its schedules."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+_SGD_MOMENTUM = 0.9
+_FINAL_RATE_SHARE = 0.01
+
+
+def learning_rate_schedule(peak: float, steps: int, warmup: float) -> optax.Schedule:
+    """A linear rise over the share `warmup` of the run, then a cosine decay."""
+    warmup_steps = min(round(warmup * steps), steps - 1)
+    return optax.warmup_cosine_decay_schedule(
+        peak / (warmup_steps + 1), peak, warmup_steps, steps, peak * _FINAL_RATE_SHARE
+    )
+
+
+def build_optimizer(
+    name: str, schedule: optax.Schedule, weight_decay: float, clip_norm: float
+) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(clip_norm)
+    if name == "adamw":
+        return optax.chain(clip, optax.adamw(schedule, weight_decay=weight_decay, mask=_is_kernel))
+    decay = optax.add_decayed_weights(weight_decay, _is_kernel)
+    return optax.chain(clip, decay, optax.sgd(schedule, _SGD_MOMENTUM))
+
+
+def update_average(average: Any, weights: Any, updates_made: Array, memory_steps: float) -> Any:
+    """An exponential average that remembers `memory_steps`, or a tenth of the run so far.
+
+    The shorter memory at the start makes it forget the untrained weights at once.
+    """
+    memory = jnp.clip(updates_made / 10, 1, max(memory_steps, 1))
+    return optax.incremental_update(weights, average, 1 / memory)
+
+
+def _is_kernel(weights: Any) -> Any:
+    return jax.tree.map(lambda array: array.ndim > 1, weights)
