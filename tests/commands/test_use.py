@@ -1,0 +1,149 @@
+"""`evaluate`, `predict` and `tomo_jax.load`."""
+
+import csv
+import json
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+
+import tomo_jax
+from scans import HEIGHT, WIDTH, edit_json, run_main, write_domain
+from tomo_jax.config import presets
+from tomo_jax.data.datasets.domain import read_domain
+from tomo_jax.errors import UserError
+from tomo_jax.inference import predictor as predictor_module
+from tomo_jax.models.head import Boxes
+from tomo_jax.reporting.scores import score
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    """A folder with nothing but the model."""
+    shutil.copytree(finished[0] / "model", tmp_path / "run/model")
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def finds_the_bright_box(monkeypatch):
+    """Replaces the network with one that is exact on its canvas."""
+
+    def detect(_detector, _decoding, _variables, images):
+        boxes = np.zeros((len(images), 1, 4), np.float32)
+        for box, image in zip(boxes, images, strict=True):
+            if (bright := np.argwhere(image[..., 0] > 170)[:, ::-1]).size:
+                box[0] = *bright.min(0), *(bright.max(0) + 1)
+        return Boxes(boxes, np.zeros((len(images), 1), int), np.ones((len(images), 1), np.float32))
+
+    monkeypatch.setattr(predictor_module, "_detect", detect)
+
+
+def test_evaluate_repeats_the_runs_own_scores(finished, run, tmp_path):
+    results = json.loads((finished[0] / "results.json").read_text())
+    target = finished[1].target
+    assert run_main("evaluate", f"--workdir={run}", f"--input={target}") == 0
+    assert json.loads((run / "metrics.json").read_text()) == results["target"]
+    for arguments in ([f"--input={target}", "--split=val"], [f"--input={target / 'val.json'}"]):
+        assert run_main("evaluate", f"--workdir={run}", *arguments, f"--output={tmp_path}") == 0
+        assert json.loads((tmp_path / "metrics.json").read_text()) == results["val"]["target"]
+
+
+def test_evaluate_refuses_what_it_cannot_score(run, scans, tmp_path, capsys):
+    edit_json(scans.source / "test.json", lambda d: d["categories"][0].update(name="spleen"))
+    cases = {
+        "unknown class 'spleen'": (run, scans.source),
+        "no labelled test images": (run, scans.target / "src"),
+        "No trained model": (tmp_path, scans.target),
+    }
+    for message, (workdir, labels) in cases.items():
+        assert run_main("evaluate", f"--workdir={workdir}", f"--input={labels}") == 1
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_every_image_is_scored_once(run, tmp_path, finds_the_bright_box, workers):
+    folder = write_domain(tmp_path / "set", 90, {"organ": 0, "cyst": 1}, sizes=(1, 1, 34))
+    records = read_domain(folder, {}).labelled("test")
+    scores = score(tomo_jax.load(run), records, batch_size=16, workers=workers)
+    assert scores["images"] == scores["per_class"]["organ"]["boxes"] == 34
+    assert scores["per_class"]["organ"]["ap50"] == 100
+
+
+@pytest.mark.parametrize("shape", [(300, 700), (700, 300), (50, 60)])
+def test_boxes_come_back_in_the_files_pixels(run, tmp_path, finds_the_bright_box, shape):
+    image = np.zeros(shape, np.uint8)
+    left, top, width, height = shape[1] // 2, shape[0] // 10, shape[1] // 3, shape[0] // 4
+    image[top : top + height, left : left + width] = 255
+    Image.fromarray(image).save(tmp_path / "a.png")
+    arguments = f"--workdir={run}", f"--input={tmp_path / 'a.png'}", f"--output={tmp_path}"
+    assert run_main("predict", *arguments) == 0
+    (found,) = json.loads((tmp_path / "detections.json").read_text())["annotations"]
+    canvas_pixel = max(shape[0] / 64, shape[1] / 96)
+    np.testing.assert_allclose(found["bbox"], [left, top, width, height], atol=1.4 * canvas_pixel)
+
+
+def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
+    run, scans, tmp_path, monkeypatch
+):
+    images = scans.target / "src"
+    first = next(iter(sorted(images.iterdir()))).rename(images / "=1+1.png")
+    expected = tomo_jax.load(run).predict([first, np.asarray(Image.open(first))])
+    np.testing.assert_array_equal(expected[0].boxes, expected[1].boxes)
+
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    monkeypatch.setitem(presets.SIZES["small"], "data.short_side", 32)
+    output = images / "out"
+    for _ in range(2):  # The second time must not take the overlays for input.
+        assert (
+            run_main("predict", f"--workdir={run}", f"--input={images}", f"--output={output}") == 0
+        )
+
+    coco = COCO(output / "detections.json")
+    assert len(coco.imgs) == len(list((output / "overlays").iterdir())) == 20
+    assert coco.imgs[1] == {"id": 1, "file_name": "=1+1.png", "width": WIDTH, "height": HEIGHT}
+    rows = list(csv.reader((output / "detections.csv").open()))[1:]
+    assert len(rows) == len(coco.anns)
+    assert rows[0][:2] == ["'=1+1.png", expected[0].names[0]]
+    np.testing.assert_allclose(np.float32(rows[0][3:]), expected[0].boxes[0], atol=0.01)
+    assert coco.anns[1]["score"] == pytest.approx(expected[0].scores[0], abs=1e-4)
+
+
+def test_prediction_uses_the_stored_preprocessing(run, scans):
+    images = sorted(scans.target.glob("src/*"))[:2]
+    before = tomo_jax.load(run).predict(images)[0]
+    reference = {"shares": [1 / 256] * 256, "black_level": 8}
+    edit_json(run / "model/model.json", lambda d: d.update(reference_histogram=reference))
+    assert tomo_jax.load(run).predict(images)[0].scores[0] != before.scores[0]
+
+
+def test_one_bad_file_is_reported_and_the_rest_are_done(run, scans, tmp_path, capsys):
+    (scans.target / "src/bad.png").write_text("not an image")
+    arguments = f"--workdir={run}", f"--input={scans.target}", f"--output={tmp_path / 'out'}"
+    assert run_main("predict", *arguments) == 1
+    assert "bad.png" in capsys.readouterr().err
+    assert len(COCO(tmp_path / "out/detections.json").imgs) == 20
+
+
+@pytest.mark.parametrize(
+    "images", ["a.png", [np.zeros((9, 9))], np.zeros((9, 9, 3), np.uint8), ["nowhere.png"]]
+)
+def test_the_api_refuses_what_is_not_a_list_of_images(run, images):
+    with pytest.raises(UserError):
+        tomo_jax.load(run).predict(images)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda model: edit_json(model / "model.json", lambda d: d.update(format=99)), "format 99"),
+        (lambda model: edit_json(model / "model.json", lambda d: d.pop("sizing")), "damaged"),
+        (lambda model: (model / "model.safetensors").write_bytes(b"x"), "model.safetensors"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_named(run, damage, message):
+    damage(run / "model")
+    with pytest.raises(UserError, match=message):
+        tomo_jax.load(run)
