@@ -38,6 +38,6 @@ def test_the_default_iterations_come_close_to_the_optimum():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 14, 64)).astype(np.float32)
     x, y = (points / np.linalg.norm(points, axis=1, keepdims=True) for points in (x, y))
-    loss, report = Matcher(0.05, 50)(Cloud(x, np.ones(14)), Cloud(y, np.ones(14)))
+    loss, report = Matcher(0.05, 50)(*(Cloud(jnp.asarray(p), jnp.ones(14)) for p in (x, y)))
     _, expected = pot_solution(2 - 2 * x @ y.T, np.ones(14), np.ones(14), 0.05)
     assert loss == pytest.approx(expected, rel=1e-3) and report["marginal_error"] < 0.02

@@ -103,7 +103,7 @@ def test_the_transport_gradient_agrees_with_finite_differences(term):
 
     slope, step = jax.grad(loss)(0.0), 2e-3
     assert abs(slope) > 1e-2
-    assert slope == pytest.approx((loss(step) - loss(-step)) / (2 * step), rel=2e-2)
+    assert slope == pytest.approx(float(loss(step) - loss(-step)) / (2 * step), rel=2e-2)
 
 
 ONE_CENTRE = SOURCE.boxes._replace(boxes=np.tile(np.float32([20, 20, 40, 40]), (2, 4, 1)))
@@ -142,7 +142,7 @@ def test_every_weight_is_trained(term):
 def test_the_transport_loss_is_weighted_by_confidence(term):
     halved = with_scores(TARGET, TARGET.boxes.scores / 2)
     full, half = (evaluate(term, target=target)[0]["transport"] for target in (TARGET, halved))
-    assert half == pytest.approx(full / 2, rel=1e-4)
+    assert half == pytest.approx(float(full) / 2, rel=1e-4)
 
 
 @each_term

@@ -36,22 +36,13 @@ def random_outputs(rng, batch):
     return Outputs(logits[..., :-1], boxes.astype(np.float32), logits[..., -1]), distances
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_assignment_and_losses_agree_with_torchvision(seed):
-    rng = np.random.default_rng(seed)
-    outputs, distances = random_outputs(rng, 3)
-    truth = Boxes(
-        random_boxes(rng, 3 * SLOTS, 200, (20, 300)).clip(0, [512, 384] * 2).reshape(3, SLOTS, 4),
-        rng.integers(CLASSES, size=(3, SLOTS)),
-        (np.arange(SLOTS) < np.array([[4], [0], [SLOTS]])).astype(np.float32),
-    )
+def with_torchvision(head_loss, outputs, distances, truth):
+    """Runs torchvision's assignment on our cells, and hands it to `head_loss`."""
     halves = CELLS.strides[:, None] / 2
     anchors = torch.tensor(np.hstack([CELLS.centres - halves, CELLS.centres + halves]))
-    model = types.SimpleNamespace(
-        center_sampling_radius=1.5, head=reference.FCOSHead(32, 1, CLASSES)
-    )
-    expected = reference.FCOS.compute_loss(
-        model,
+    head = types.SimpleNamespace(compute_loss=head_loss)
+    return reference.FCOS.compute_loss(
+        types.SimpleNamespace(center_sampling_radius=1.5, head=head),
         [
             {"boxes": torch.tensor(b[s > 0]).float(), "labels": torch.tensor(k[s > 0])}
             for b, k, s in zip(*truth, strict=True)
@@ -61,9 +52,27 @@ def test_assignment_and_losses_agree_with_torchvision(seed):
             "bbox_regression": torch.tensor(distances),
             "bbox_ctrness": torch.tensor(outputs.centreness_logits[..., None]),
         },
-        [anchors] * 3,
+        [anchors] * len(distances),
         [rows * columns for rows, columns in SHAPES.values()],
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_assignment_and_losses_agree_with_torchvision(seed):
+    rng = np.random.default_rng(seed)
+    outputs, distances = random_outputs(rng, 3)
+    truth = Boxes(
+        random_boxes(rng, 3 * SLOTS, 200, (20, 300)).clip(0, [512, 384] * 2).reshape(3, SLOTS, 4),
+        rng.integers(CLASSES, size=(3, SLOTS)),
+        (np.arange(SLOTS) < np.array([[4], [0], [SLOTS]])).astype(np.float32),
+    )
+    # torchvision can leave a box with no cell, and we do not: compare on the boxes that it uses.
+    owners = with_torchvision(lambda *arguments: arguments[-1], outputs, distances, truth)
+    used = np.array([np.isin(np.arange(SLOTS), image) for image in owners])
+    assert used.sum() >= truth.scores.sum() - 2
+    truth = truth._replace(scores=used.astype(np.float32))
+    head = reference.FCOSHead(32, 1, CLASSES)
+    expected = with_torchvision(head.compute_loss, outputs, distances, truth)
     ours = losses_of(outputs, truth)
     names = {"class": "classification", "box": "bbox_regression", "centreness": "bbox_ctrness"}
     for name, theirs in names.items():

@@ -14,7 +14,7 @@ from tomo_jax.ops.nms import nms
 from tomo_jax.ops.sampling import sample_grid
 
 seeds = st.integers(0, 2**32 - 1)
-suppress = jax.jit(functools.partial(nms, count=100))
+suppress = jax.jit(functools.partial(nms, count=100), static_argnames="iou_threshold")
 
 
 @given(seeds)

@@ -102,7 +102,7 @@ def test_a_gradient_that_would_be_wrong_is_refused(part):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"epsilon": 0}, "epsilon"),
+        ({"epsilon": 0.0}, "epsilon"),
         ({"x_mask": np.ones(2)}, "x_mask"),
         ({"y": np.ones(3)}, "shape|m, d"),
     ],

@@ -13,12 +13,23 @@ from tomo_jax.errors import UserError
 _KEPT = 2
 
 
+class _PathFreeCommit(ocp.path.atomicity.AtomicRenameTemporaryPath):
+    """Empties Orbax's commit markers: they hold the absolute path, which may name a patient."""
+
+    async def finalize(self) -> None:
+        await super().finalize()
+        for marker in Path(self.get_final()).rglob("commit_success.txt"):
+            marker.write_text("")
+
+
 class Checkpoints:
     """Saves a tree of arrays, by their dotted paths, with a few JSON notes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=_KEPT, cleanup_tmp_directories=True, temporary_path_class=_PathFreeCommit
+        )
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
     @staticmethod
