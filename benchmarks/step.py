@@ -23,6 +23,7 @@ from ml_collections import ConfigDict
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.config.resolution import resolve
 from tomo_jax.config.settings import Settings, nest, read_settings
+from tomo_jax.runtime import huge_pages
 
 _WARM_UP_STEPS = 3
 Timing = tuple[float, list[float], int]
@@ -65,9 +66,6 @@ def make_batches(settings: Settings) -> tuple[ConfigDict, list[Any], tuple[int, 
 def time_ours(
     config: ConfigDict, batches: list[Any], counts: tuple[int, ...], steps: int
 ) -> Timing:
-    from tomo_jax.runtime.allocator import reuse_freed_memory
-
-    reuse_freed_memory()
     import jax
 
     from tomo_jax.runtime.devices import Devices
@@ -126,6 +124,7 @@ def main() -> None:
     words, overrides = split_overrides(sys.argv[1:])
     arguments = parser.parse_args(words)
     settings = read_settings(arguments.config, overrides)
+    huge_pages.request_for_new_processes()  # As the command line does; the peer gets them too.
     config, batches, counts, on_cpu = in_fresh_process(make_batches, settings)
     if arguments.only != "peer":
         timing = in_fresh_process(time_ours, config, batches, counts, arguments.steps)

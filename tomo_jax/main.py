@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tomo_jax.commands import evaluate, predict, train
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.errors import UserError
-from tomo_jax.runtime.allocator import reuse_freed_memory
+from tomo_jax.runtime.huge_pages import restart_with_huge_pages
 
 # A verb imports what it needs when it runs, which keeps `--help` quick.
 _VERBS = {"train": train, "evaluate": evaluate, "predict": predict}
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _show_our_log()
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
-        reuse_freed_memory()
+        restart_with_huge_pages()
         _VERBS[arguments.verb].run(arguments)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -112,6 +112,14 @@ def test_bad_arguments_are_named(change, message):
         transport(**(dict(zip("xy", clouds(0), strict=True)) | change))
 
 
+def test_fixed_iterations_have_no_branch_that_depends_on_the_data():
+    def program(iterations):
+        return str(jax.make_jaxpr(lambda x, y: transport(x, y, iterations=iterations))(*clouds(0)))
+
+    for primitive in ("while[", "cond["):
+        assert primitive in program(None) and primitive not in program(20)
+
+
 def test_it_imports_without_the_detector():
     check = "import sys, tomo_jax.ot; sys.exit('tomo_jax.models' in sys.modules)"
     assert subprocess.run(**python_command("-c", check)).returncode == 0

@@ -97,6 +97,14 @@ def solve(
     return Transport(plan, (plan * costs).sum(), objective, error, error < TOLERANCE)
 
 
+@jax.tree_util.register_pytree_node_class
+class _FixedSinkhorn(Sinkhorn):
+    """Skips ott's error check, a branch that makes a GPU wait for the host in every iteration."""
+
+    def one_iteration(self, ot_prob: Any, state: Any, iteration: Any, compute_error: Any) -> Any:
+        return self.lse_step(ot_prob, state, iteration)
+
+
 def _sinkhorn(
     costs: Array, support: Array, a: Array, b: Array, epsilon: float, iterations: int | None
 ) -> tuple[Array, Array]:
@@ -108,12 +116,13 @@ def _sinkhorn(
     rows = least(costs, 1)
     columns = least(costs - rows[:, None], 0)
     reduced = jnp.where(support, costs - rows[:, None] - columns[None], 0)
-    solver = Sinkhorn(
-        threshold=TOLERANCE / 2,  # Leaves room for the rounding of the plan itself.
-        inner_iterations=iterations or 10,
-        min_iterations=iterations or 0,
-        max_iterations=iterations or _MOST_ITERATIONS,
-    )
+    if iterations:
+        solver = _FixedSinkhorn(
+            inner_iterations=iterations, min_iterations=iterations, max_iterations=iterations
+        )
+    else:
+        # Half the tolerance leaves room for the rounding of the plan itself.
+        solver = Sinkhorn(threshold=TOLERANCE / 2, max_iterations=_MOST_ITERATIONS)
     with jax.numpy_rank_promotion("allow"):
         solution = solver(LinearProblem(Geometry(cost_matrix=reduced, epsilon=epsilon), a, b))
         return solution.matrix, solution.reg_ot_cost + (a * rows).sum() + (b * columns).sum()
