@@ -54,7 +54,7 @@ KEYS: dict[str, Key] = {
     "data.root": Key(_PATH, None, "FUSH² as distributed. Unset: the phantom.", local=True),
     "data.source": Key(_PATH, None, "The labelled domain: c1 or c2, or a path in custom.py."),
     "data.target": Key(_PATH, None, "The domain to adapt to, given as the source is."),
-    "data.hold_out_target": Key(_SWITCH, False, "Do not adapt on the target's val and test images."),
+    "data.hold_out_target": Key(_SWITCH, False, "Do not adapt on target val and test images."),
     "data.flip": Key(_SWITCH, False, "Whether a mirrored image is valid anatomy."),
     "data.class_map": Key(_TEXT, "", "Renames or drops classes, as `old:new,unwanted:`."),
     "data.short_side": Key(_whole(32, 4096), None, "Images are scaled to this short side…"),
@@ -103,7 +103,7 @@ KEYS: dict[str, Key] = {
         _whole(1), None, "Steps between scores on `val`, which are only logged.", local=True),
     "train.stop_after": Key(_whole(1), None, "Pause at this step, to resume later.", local=True),
 
-    "adapt.threshold": Key(_SHARE, 0.5, "The least score of a pseudo-label."),
+    "adapt.threshold": Key(_SHARE, 0.65, "The least score of a pseudo-label."),
     "adapt.burn_in": Key(_SHARE, 0.2, "The share of the run before pseudo-labels count."),
     "adapt.ramp": Key(_SHARE, 0.2, "The share of the run over which their weight then rises."),
     "adapt.grid": Key(_whole(3, 8), None, "Nodes a side on P3; P4 has one fewer, and P5 two."),

@@ -40,6 +40,12 @@ class Devices:
     def by_batch(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(_BATCH_AXIS))
 
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        # The CPU's default order of work holds many layers' patches at once, and is no faster.
+        lean = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+        return lean if self.on_cpu else {}
+
     def dtype(self, precision: str) -> Any:
         """The type of activations for a value of `train.precision`."""
         if precision == "auto":

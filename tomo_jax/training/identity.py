@@ -17,7 +17,7 @@ def portable(values: Settings) -> Settings:
         weights = Path(values["model.weights"])
         if not weights.is_file():
             raise UserError(
-                f"model.weights: no such file: {weights}. Give imagenet, none or a safetensors file."
+                f"model.weights: no such file: {weights}. Give imagenet, none or safetensors."
             )
         with weights.open("rb") as file:
             kept["model.weights"] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"

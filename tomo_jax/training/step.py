@@ -84,6 +84,7 @@ class Trainer:
             in_shardings=(devices.replicated, devices.by_batch),
             out_shardings=devices.replicated,
             donate_argnums=0,
+            compiler_options=devices.compiler_options,
         )
 
     def state_shapes(self, devices: Devices) -> TrainState:

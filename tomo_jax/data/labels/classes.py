@@ -24,7 +24,7 @@ def require_known_classes(records: Iterable[Record], classes: Sequence[str], whe
     used = {name for record in records for name in record.class_names}
     if unknown := sorted(used - set(classes)):
         raise UserError(
-            f"{where} has boxes of the unknown class {listing(map(repr, unknown))}; the classes are "
-            f"{listing(classes, 20)}. Rename with --config.data.class_map={unknown[0]}:NEW, or "
-            f"drop with {unknown[0]}: and no new name."
+            f"{where} has boxes of the unknown class {listing(map(repr, unknown))}; the classes "
+            f"are {listing(classes, 20)}. Rename it in the label file. When training, "
+            f"--config.data.class_map={unknown[0]}:NEW renames it, and an empty NEW drops it."
         )
