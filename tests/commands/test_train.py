@@ -249,6 +249,11 @@ def test_a_different_run_is_not_overwritten(finished, scans, refused):
     assert files_of(run) == before
 
 
+def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(finished, tmp_path, refused):
+    run = shutil.copytree(finished[0], tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    assert "no checkpoint to resume from" in refused(finished[1], run)
+
+
 def test_a_workdir_that_cannot_be_used(scans, tmp_path, refused):
     (tmp_path / "results.json").write_text("mine")
     assert "no run.json" in refused(scans, tmp_path)

@@ -72,11 +72,16 @@ class _Run:
         trainer = build_trainer(config, counts, self.devices.dtype(train.precision))
         backbone = None
         if not Checkpoints.exist(self.folder.checkpoints):
+            if self.folder.model.exists():
+                raise UserError(
+                    f"{self.folder.path} holds a trained model but no checkpoint to resume from. "
+                    "Choose another --workdir to train again."
+                )
             backbone = load_backbone(config.model.backbone, config.model.weights)
         # Read again under the lock, and written last, so that a refused run claims no folder.
         if (stored := self.folder.read_description()) is None:
             self.folder.write_description(self.description)
-        elif stored["config"] != self.description["config"]:
+        elif stored | self.description != stored:
             raise UserError(f"Another job has just started a different run in {self.folder.path}.")
 
         with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
