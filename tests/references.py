@@ -1,8 +1,9 @@
 """Independent implementations that several test files compare with."""
 
 import numpy as np
-import ot as pot
 from scipy.special import rel_entr
+
+import ot as pot
 
 
 def pot_solution(costs, a, b, epsilon):

@@ -26,8 +26,9 @@ def test_a_wheel_trains_the_phantom_anywhere_without_torch_or_tensorflow(tmp_pat
     subprocess.run(**build, cwd=REPOSITORY, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     program = (
-        "import sys; sys.path.insert(0, 'site'); sys.modules.update(torch=None, tensorflow=None); "
-        "from tomo_jax import main; assert 'site' in main.__file__; sys.exit(main.main())"
+        "import sys; sys.path.insert(0, 'site'); from tomo_jax import main; "
+        "assert 'site' in main.__file__ and main.main() == 0; "
+        "assert not {'torch', 'tensorflow'} & sys.modules.keys()"
     )
     flags = [f"--config.{key}={value}" for key, value in TINY.items()]
     command = python_command("-c", program, "--config=head", *flags)

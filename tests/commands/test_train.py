@@ -165,8 +165,10 @@ def test_the_last_checkpoint_survives_a_full_disk(scans, tmp_path):
     )
     command = python_command("-c", limited, *scans.train_arguments(QUICK), f"--workdir={run}")
     failed = subprocess.run(**command, capture_output=True)
-    assert failed.returncode == 1 and "Cannot write a checkpoint" in failed.stderr
-    assert "Traceback" not in failed.stderr
+    assert failed.returncode == 1 and "Cannot write a checkpoint" in failed.stderr, failed.stderr[
+        -3000:
+    ]
+    assert "Traceback" not in failed.stderr, failed.stderr[:3000]
     assert tomo_jax.load(run).card.step == 2
     assert train(scans, run, QUICK) == 0
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["2", "6"]
@@ -249,8 +251,33 @@ def test_a_different_run_is_not_overwritten(finished, scans, refused):
     assert files_of(run) == before
 
 
+def test_scores_are_not_replaced_by_another_sets(finished, scans, refused):
+    edit_json(scans.target / "test.json", lambda d: d["annotations"].pop())
+    assert "other images or labels (target_test)" in refused(scans, finished[0])
+
+
+def test_labels_that_all_miss_their_images(scans, tmp_path, refused):
+    edit_json(
+        scans.source / "train.json",
+        lambda d: [a.update(bbox=[500, 0, 9, 9]) for a in d["annotations"]],
+    )
+    assert "Every box is empty or outside" in refused(scans, tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_a_damaged_checkpoint_is_named_with_the_way_out(finished, tmp_path):
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    for file in run.glob("checkpoints/20/state/ocdbt.process_0/d/*"):
+        file.write_bytes(b"")
+    failed = run_program(*finished[1].train_arguments(), f"--workdir={run}")
+    assert failed.returncode == 1 and "Traceback" not in failed.stderr, failed.stderr[:3000]
+    assert "checkpoint 20" in failed.stderr and "the one before" in failed.stderr
+
+
 def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(finished, tmp_path, refused):
-    run = shutil.copytree(finished[0], tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    run = shutil.copytree(
+        finished[0], tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints")
+    )
     assert "no checkpoint to resume from" in refused(finished[1], run)
 
 

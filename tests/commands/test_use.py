@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 import tomo_jax
 from scans import HEIGHT, WIDTH, edit_json, run_main, write_domain
 from tomo_jax.config import presets
-from tomo_jax.data.datasets.domain import read_domain
+from tomo_jax.data.datasets.domain import read_domain, read_unlabelled
 from tomo_jax.errors import UserError
 from tomo_jax.inference import predictor as predictor_module
 from tomo_jax.models.head import Boxes
@@ -49,6 +49,15 @@ def test_evaluate_repeats_the_runs_own_scores(finished, run, tmp_path):
     for arguments in ([f"--input={target}", "--split=val"], [f"--input={target / 'val.json'}"]):
         assert run_main("evaluate", f"--workdir={run}", *arguments, f"--output={tmp_path}") == 0
         assert json.loads((tmp_path / "metrics.json").read_text()) == results["val"]["target"]
+
+
+def test_overlays_with_labels_never_become_unlabelled_images(run, scans):
+    output = scans.target / "src/scores"
+    assert (
+        run_main("evaluate", f"--workdir={run}", f"--input={scans.target}", f"--output={output}")
+        == 0
+    )
+    assert len(list(output.rglob("*.png"))) == 5 and len(read_unlabelled(scans.target)) == 20
 
 
 def test_evaluate_refuses_what_it_cannot_score(run, scans, tmp_path, capsys):
@@ -102,7 +111,7 @@ def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
         )
 
     coco = COCO(output / "detections.json")
-    assert len(coco.imgs) == len(list((output / "overlays").iterdir())) == 20
+    assert len(coco.imgs) == len(list(output.glob("overlays/*.png"))) == 20
     assert coco.imgs[1] == {"id": 1, "file_name": "=1+1.png", "width": WIDTH, "height": HEIGHT}
     rows = list(csv.reader((output / "detections.csv").open()))[1:]
     assert len(rows) == len(coco.anns)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from scans import REPOSITORY
@@ -34,6 +36,18 @@ def test_a_key_wins_over_the_file_and_the_presets():
     resolved = values(str(REPOSITORY / "configs/heart.py"), overrides | {"train.epochs": "3"})
     assert resolved["ne.enabled"] and not resolved["tkt.enabled"] and not resolved["data.flip"]
     assert resolved["train.steps"] is None
+
+
+def test_a_run_has_one_length(tmp_path):
+    text = (REPOSITORY / "configs/custom.py").read_text()
+    (tmp_path / "mine.py").write_text(text.replace("data.flip = False", "train.steps = 9"))
+    assert values(str(tmp_path / "mine.py"), {"train.epochs": "3"})["train.steps"] is None
+    with pytest.raises(UserError, match="not both"):
+        values("custom", {"train.epochs": "3", "train.steps": "9"})
+
+
+def test_a_tilde_is_the_home_folder():
+    assert values("custom", {"data.source": "~/x"})["data.source"] == str(Path.home() / "x")
 
 
 def test_only_a_presets_batch_rounds_up_to_the_devices():

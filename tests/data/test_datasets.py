@@ -55,6 +55,24 @@ def test_the_unlabelled_images_do_not_depend_on_label_files(scans):
     assert after.unlabelled == before.unlabelled and after.target.splits == {}
 
 
+def test_held_out_images_are_found_however_their_paths_are_spelt(scans, monkeypatch):
+    def respell(prefix):
+        return lambda d: [i.update(file_name=prefix + i["file_name"]) for i in d["images"]]
+
+    edit_json(scans.target / "val.json", respell(f"{scans.target}/src/"))
+    edit_json(scans.target / "test.json", respell("src/"))
+    monkeypatch.chdir(scans.target)
+    task = load_task("custom", None, str(scans.source), ".", "")
+    assert len(task.without_held_out_target().unlabelled) == 12
+
+
+def test_the_sources_images_are_not_the_targets_in_a_shared_folder(scans):
+    task = load_task(
+        "custom", None, *(str(scans.source / f) for f in ("train.json", "val.json")), ""
+    )
+    assert len(task.unlabelled) == 8 and not any("train" in r.name for r in task.unlabelled)
+
+
 def test_an_image_with_no_box_is_labelled_as_empty_and_boxes_are_cut_to_the_image(scans):
     def change(document):
         document["annotations"] = document["annotations"][:2]
@@ -92,6 +110,7 @@ FAULTS = {
     ),
     "no negative size": lambda d: d["annotations"][0].update(bbox=[1, 2, -3, 4]),
     "bbox .nan": lambda d: d["annotations"][0].update(bbox=[np.nan, 2, 3, 4]),
+    "must be pixels": lambda d: [a.update(bbox=[0.5, 0.5, 0.6, 0.2]) for a in d["annotations"]],
     "category_id 9": lambda d: d["annotations"][0].update(category_id=9),
     "image_id 5": lambda d: d["annotations"][0].update(image_id=5),
     "two images have the id": lambda d: d["images"].append(d["images"][0]),

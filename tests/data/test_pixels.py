@@ -49,10 +49,18 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 def test_a_folder_is_searched_once_for_images_alone(tmp_path):
     wanted = ["a/x.JPG", "b/x.jpeg", "胎儿 1.png"]
-    for name in [*wanted, ".DS_Store", "a/._x.JPG", "__MACOSX/x.png", "notes.txt", "out/x.png"]:
+    for name in [
+        *wanted,
+        ".DS_Store",
+        "a/._x.JPG",
+        "__MACOSX/x.png",
+        "notes.txt",
+        "out/x.png",
+        f"out/{pixels.OVERLAY_MARKER}",
+    ]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    records = find_images(tmp_path, leave_out=tmp_path / "out")
+    records = find_images(tmp_path)
     assert [record.name for record in records] == wanted
     assert all(record.labels is None for record in records)

@@ -79,9 +79,9 @@ def test_the_state_is_donated(setting):
 
 
 def test_the_average_forgets_the_start_and_then_remembers():
-    assert update_average(0.0, 1.0, jnp.array(0), 50) == 1
-    assert update_average(0.0, 1.0, jnp.array(100), 50) == pytest.approx(1 / 10)
-    assert update_average(0.0, 1.0, jnp.array(9999), 50) == pytest.approx(1 / 50)
+    assert update_average(0.0, 1.0, jnp.array(0), 0.1) == 1
+    assert update_average(0.0, 1.0, jnp.array(100), 0.1) == pytest.approx(1 / 10)
+    assert update_average(0.0, 1.0, jnp.array(100), 0.5) == pytest.approx(1 / 50)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

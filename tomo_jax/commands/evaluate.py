@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.data.datasets.domain import read_domain
     from tomo_jax.data.labels.classes import require_known_classes
-    from tomo_jax.data.loading import require_readable
+    from tomo_jax.data.loading import survey
     from tomo_jax.inference.predictor import Predictor
     from tomo_jax.reporting.scores import score, score_table
     from tomo_jax.runtime.files import write_json
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     card = predictor.card
     records = read_domain(arguments.input, card.class_map).labelled(arguments.split)
     require_known_classes(records, card.classes, str(arguments.input))
-    require_readable(records, workers=2)
+    survey(records, workers=2)
     output = RunFolder(arguments.output or arguments.workdir)
     log.info("Scoring %s on %d images.", card.summary, len(records))
     metrics = score(predictor, records, overlays=output.private / "evaluate")

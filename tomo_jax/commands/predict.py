@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.reporting.overlays import write_overlay
 
     output, overlays = arguments.output, arguments.output / "overlays"
-    records = find_images(arguments.input, leave_out=overlays)
+    records = find_images(arguments.input)
     predictor = Predictor.load(arguments.workdir)
     classes = predictor.card.classes
     overlays.mkdir(parents=True, exist_ok=True)

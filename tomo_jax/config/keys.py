@@ -27,7 +27,7 @@ def _whole(low: int, high: int = 2**31 - 1) -> Rule:
 
 _SWITCH = Rule(bool, lambda _: True, "true or false")
 _TEXT = Rule(str, lambda _: True, "text")
-_PATH = Rule(str, lambda value: value != "" and "://" not in value, "a local path")
+PATH = Rule(str, lambda value: value != "" and "://" not in value, "a local path")
 _SHARE = Rule(float, lambda value: 0 <= value <= 1, "a number from 0 to 1")
 _POSITIVE = Rule(float, lambda value: 0 < value < math.inf, "a positive number")
 _NOT_NEGATIVE = Rule(float, lambda value: 0 <= value < math.inf, "a number from 0 up")
@@ -51,9 +51,9 @@ KEYS: dict[str, Key] = {
     "seed": Key(_whole(0), 0, "Fixes initial weights, data order and augmentation."),
 
     "data.task": Key(_one_of("heart", "head", "custom"), "custom", "The data set."),
-    "data.root": Key(_PATH, None, "FUSH² as distributed. Unset: the phantom.", local=True),
-    "data.source": Key(_PATH, None, "The labelled domain: c1 or c2, or a path in custom.py."),
-    "data.target": Key(_PATH, None, "The domain to adapt to, given as the source is."),
+    "data.root": Key(PATH, None, "FUSH² as distributed. Unset: the phantom.", local=True),
+    "data.source": Key(PATH, None, "The labelled domain: c1 or c2, or a path in custom.py."),
+    "data.target": Key(PATH, None, "The domain to adapt to, given as the source is."),
     "data.hold_out_target": Key(_SWITCH, False, "Do not adapt on target val and test images."),
     "data.flip": Key(_SWITCH, False, "Whether a mirrored image is valid anatomy."),
     "data.class_map": Key(_TEXT, "", "Renames or drops classes, as `old:new,unwanted:`."),
@@ -71,7 +71,7 @@ KEYS: dict[str, Key] = {
     "model.head": Key(_one_of("fcos"), "fcos", "The detection head."),
     "model.backbone": Key(
         _one_of("resnet18", "resnet50", "resnet101", "resnet152"), None, "The backbone."),
-    "model.weights": Key(_PATH, "imagenet", "`imagenet`, `none`, or a safetensors file."),
+    "model.weights": Key(PATH, "imagenet", "`imagenet`, `none`, or a safetensors file."),
     "model.frozen_stages": Key(
         _whole(0, 4), None, "Backbone stages, stem included, not trained. 0 with random weights."),
     "model.channels": Key(_CHANNELS, None, "The width d of pyramid, head and graphs."),
@@ -85,14 +85,14 @@ KEYS: dict[str, Key] = {
 
     "train.labels": Key(_one_of("source", "target"), None, "The domain whose labels are learnt."),
     "train.steps": Key(_whole(1), None, "The length of the run."),
-    "train.epochs": Key(_whole(1), None, "The length in passes over the labels, if no steps are."),
+    "train.epochs": Key(_whole(1), None, "The length in passes over the labels instead."),
     "train.batch_size": Key(_whole(1), None, "Labelled images a step, over all devices."),
     "train.optimizer": Key(_one_of("adamw", "sgd"), None, "AdamW, or SGD with momentum 0.9."),
     "train.learning_rate": Key(_POSITIVE, None, "The peak rate; a cosine decay follows."),
     "train.warmup": Key(_SHARE, 0.05, "The share of the run over which the rate rises."),
     "train.weight_decay": Key(_NOT_NEGATIVE, None, "Decay of kernels; not of biases or norms."),
     "train.clip_norm": Key(_POSITIVE, 10.0, "The largest global gradient norm."),
-    "train.average": Key(_SHARE, 0.1, "The memory of the weight average, as a share of the run."),
+    "train.average": Key(_SHARE, 0.1, "The weight average remembers this share of the run."),
     "train.precision": Key(
         _one_of("auto", "float32", "bfloat16"), "auto", "`auto` is bfloat16 except on a CPU."),
     "train.max_skipped": Key(

@@ -1,6 +1,7 @@
 """The keys that a user has set, in a config file or on the command line."""
 
 import difflib
+import os
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
-from tomo_jax.config.keys import KEYS
+from tomo_jax.config.keys import KEYS, PATH
 from tomo_jax.errors import UserError
 
 Settings = dict[str, Any]
 """Values by dotted key."""
 
+_LENGTH_KEYS = {"train.steps", "train.epochs"}
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -32,7 +34,7 @@ def nest(settings: Settings) -> ConfigDict:
 
 
 def flatten(config: ConfigDict) -> Settings:
-    flat = {}
+    flat: Settings = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict):
             flat |= {f"{name}.{leaf}": inner for leaf, inner in flatten(value).items()}
@@ -51,8 +53,13 @@ def read_settings(config: str, overrides: Mapping[str, str]) -> Settings:
             f"{path} must define get_config(), returning tomo_jax.config.new_config() with keys "
             f"set. It failed with {type(error).__name__}: {error}"
         ) from error
-    given = {name: value for name, value in from_file.items() if value is not None}
-    return {name: checked(name, value) for name, value in (given | dict(overrides)).items()}
+    # A length on the command line replaces the file's, in whichever unit.
+    replaced = _LENGTH_KEYS if _LENGTH_KEYS & overrides.keys() else set()
+    given = {k: v for k, v in from_file.items() if v is not None and k not in replaced}
+    given |= overrides
+    if _LENGTH_KEYS.issubset(given):
+        raise UserError("Set train.steps or train.epochs, not both.")
+    return {name: checked(name, value) for name, value in given.items()}
 
 
 def checked(name: str, value: Any) -> Any:
@@ -65,7 +72,7 @@ def checked(name: str, value: Any) -> Any:
     try:
         parsed = _TRUTH[str(value).lower()] if rule.type is bool else rule.type(str(value))
         if rule.allows(parsed):
-            return parsed
+            return os.path.expanduser(str(parsed)) if rule is PATH else parsed  # noqa: PTH111
     except (KeyError, ValueError):
         pass
     raise UserError(f"{name} must be {rule.wording}, not {value!r}.")

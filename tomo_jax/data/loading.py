@@ -1,6 +1,7 @@
 """Decodes records: one at a time, in order on threads, or all of them as a check."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from tomo_jax.progress import over_images
 _SIZE_SAMPLE = 32
 _NO_LABELS = Labels(np.zeros((0, 4), np.float32), ())
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
@@ -53,24 +55,40 @@ def or_fault(function: Callable[[Any], T]) -> Callable[[Any], T | UserError]:
     return attempt
 
 
-def read_all(
-    function: Callable[[Record], T], records: Sequence[Record], workers: int, title: str
-) -> Iterator[T]:
-    """Maps with a progress bar. At the end, raises one error that lists the bad files."""
-    faults = []
-    results = in_order(or_fault(function), records, workers)
-    for result in over_images(results, title, len(records)):
+def survey(
+    records: Sequence[Record],
+    workers: int,
+    load: Callable[[Record], Sample] = decode,
+    visit: Callable[[Sample], None] = lambda _: None,
+) -> str:
+    """Loads every record and hands it to `visit`; then raises one error that lists the bad files.
+
+    Returns a fingerprint of the images and labels in order, and not of their names.
+    """
+
+    def inspect(record: Record) -> tuple[Sample, bytes]:
+        sample, labels = load(record), record.labels or _NO_LABELS
+        boxes = np.round(labels.boxes, 2).astype("<f4").tobytes()
+        return sample, record.pixels.fingerprint() + boxes + "\0".join(labels.names).encode()
+
+    digest, faults, boxes_kept = hashlib.sha256(), [], 0
+    results = in_order(or_fault(inspect), records, workers)
+    for result in over_images(results, "Reading images", len(records)):
         if isinstance(result, UserError):
             faults.append(result)
-        else:
-            yield result
+            continue
+        sample, fingerprint = result
+        visit(sample)
+        digest.update(fingerprint)
+        boxes_kept += len(sample.labels.names)
     if faults:
         raise UserError(listing(faults, separator="\n"))
-
-
-def require_readable(records: Sequence[Record], workers: int) -> None:
-    for _ in read_all(decode, records, workers, "Checking images"):
-        pass
+    if dropped := sum(len(record.class_names) for record in records) - boxes_kept:
+        where = f"the set that starts with {records[0].pixels}"
+        if not boxes_kept:
+            raise UserError(f"Every box is empty or outside its image in {where}.")
+        log.warning("Dropped %d boxes that are empty or outside their image in %s.", dropped, where)
+    return digest.hexdigest()
 
 
 def typical_sizes(records: Sequence[Record]) -> list[tuple[int, ...]]:
@@ -90,14 +108,8 @@ class ImageSet:
     ) -> None:
         self.records, self.sizing = records, sizing
         self._cache: list[Sample] = []
-        digest = hashlib.sha256()
-        for sample, fingerprint in read_all(self._inspect, records, workers, "Reading images"):
-            digest.update(fingerprint)
-            cache_bytes -= sample.image.nbytes
-            if cache_bytes >= 0:
-                self._cache.append(sample)
-        self.fingerprint = digest.hexdigest()
-        """Of the images and labels in order, and not of their names."""
+        self._room = cache_bytes
+        self.fingerprint = survey(records, workers, self._load, self._keep)
 
     def __len__(self) -> int:
         return len(self.records)
@@ -110,8 +122,7 @@ class ImageSet:
         scaled, factors = self.sizing.scale(image)
         return Sample(scaled, Labels(labels.boxes * factors, labels.names))
 
-    def _inspect(self, record: Record) -> tuple[Sample, bytes]:
-        sample = self._load(record)
-        labels = record.labels or _NO_LABELS
-        boxes = np.round(labels.boxes, 2).astype("<f4").tobytes()
-        return sample, record.pixels.fingerprint() + boxes + "\0".join(labels.names).encode()
+    def _keep(self, sample: Sample) -> None:
+        self._room -= sample.image.nbytes
+        if self._room >= 0:
+            self._cache.append(sample)

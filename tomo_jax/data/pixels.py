@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError
+from tomo_jax.errors import UserError, listing
 
 MAX_PIXELS = 64_000_000
+OVERLAY_MARKER = ".tomo_jax_overlays"
+"""Marks a folder of drawn boxes, which must never be taken for scans: they may show labels."""
 _SUFFIXES = (".png", ".jpg", ".jpeg")
+_UNREAD_SUFFIXES = (".bmp", ".tif", ".tiff", ".dcm", ".nii", ".nii.gz", ".mp4", ".avi", ".webp")
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,25 +73,39 @@ def _to_array(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image if image.mode == "L" else image.convert("RGB")))
 
 
-def find_images(path: Path, leave_out: Path | None = None) -> list[Record]:
+def find_images(path: Path) -> list[Record]:
     """Unlabelled records, in a stable order, for one file or all images below a folder."""
     if path.is_file():
         return [Record(path.name, ImageFile(path))]
     if not path.is_dir():
         raise UserError(f"No such file or folder: {path}")
-    names, entered = [], {leave_out.resolve()} if leave_out else set()
-    for folder, folders, files in os.walk(path, onerror=_raise, followlinks=True):
+    files = list_files(path)
+    names = [name for name in files if is_image(name)]
+    if not names:
+        raise UserError(f"{path} holds no PNG or JPEG image.")
+    if others := [name for name in files if name.lower().endswith(_UNREAD_SUFFIXES)]:
+        log.warning("Only PNG and JPEG are read. Passed over in %s: %s.", path, listing(others, 3))
+    return [Record(name, ImageFile(path / name)) for name in names]
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def list_files(root: Path) -> list[str]:
+    """The sorted relative paths below a folder, less hidden files and our own overlays."""
+    names: list[str] = []
+    entered = set()
+    for folder, folders, files in os.walk(root, onerror=_raise, followlinks=True):
         # A folder is entered once, however many links lead to it.
-        if (here := Path(folder).resolve()) in entered:
+        if (here := Path(folder).resolve()) in entered or OVERLAY_MARKER in files:
             folders.clear()
             continue
         entered.add(here)
         folders[:] = sorted(filter(_is_data, folders))
-        images = [name for name in files if _is_data(name) and name.lower().endswith(_SUFFIXES)]
-        names += [Path(folder, name).relative_to(path).as_posix() for name in images]
-    if not names:
-        raise UserError(f"{path} holds no PNG or JPEG image.")
-    return [Record(name, ImageFile(path / name)) for name in sorted(names)]
+        relative = Path(folder).relative_to(root)
+        names += [(relative / name).as_posix() for name in files if _is_data(name)]
+    return sorted(names)
 
 
 def _is_data(name: str) -> bool:

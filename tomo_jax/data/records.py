@@ -1,7 +1,8 @@
 """What every reader returns."""
 
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,3 +53,9 @@ class Record:
     def class_names(self) -> tuple[str, ...]:
         """The class of each box."""
         return self.labels.names if self.labels else ()
+
+
+def without(records: Iterable[Record], others: Iterable[Record]) -> list[Record]:
+    """The records whose image is not among the others', however the two paths are spelt."""
+    places = {os.path.realpath(str(other.pixels)) for other in others}
+    return [record for record in records if os.path.realpath(str(record.pixels)) not in places]

@@ -74,7 +74,7 @@ def read_model(folder: Path) -> tuple[ModelCard, dict[str, Any]]:
     del stored["format"]
     try:
         reference = stored["reference_histogram"]
-        parts = {
+        parts: dict[str, Any] = {
             "architecture": Architecture(**stored["architecture"]),
             "sizing": Sizing(**stored["sizing"]),
             "reference_histogram": reference and ReferenceHistogram(**reference),

@@ -116,6 +116,7 @@ def _sinkhorn(
     rows = least(costs, 1)
     columns = least(costs - rows[:, None], 0)
     reduced = jnp.where(support, costs - rows[:, None] - columns[None], 0)
+    solver: Sinkhorn
     if iterations:
         solver = _FixedSinkhorn(
             inner_iterations=iterations, min_iterations=iterations, max_iterations=iterations
@@ -124,7 +125,7 @@ def _sinkhorn(
         # Half the tolerance leaves room for the rounding of the plan itself.
         solver = Sinkhorn(threshold=TOLERANCE / 2, max_iterations=_MOST_ITERATIONS)
     with jax.numpy_rank_promotion("allow"):
-        solution = solver(LinearProblem(Geometry(cost_matrix=reduced, epsilon=epsilon), a, b))
+        solution: Any = solver(LinearProblem(Geometry(cost_matrix=reduced, epsilon=epsilon), a, b))
         return solution.matrix, solution.reg_ot_cost + (a * rows).sum() + (b * columns).sum()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from tomo_jax.data.pixels import OVERLAY_MARKER
 from tomo_jax.data.sizing import to_rgb
 from tomo_jax.inference.predictor import Prediction
 
@@ -37,6 +38,7 @@ def write_overlay(
         corner = min(left, image.width - font.getlength(caption)), max(top - 15 * unit, 0)
         draw.text(corner, caption, colour, font, stroke_width=round(2 * unit), stroke_fill="black")
     path.parent.mkdir(parents=True, exist_ok=True)
+    (path.parent / OVERLAY_MARKER).touch()
     image.save(path, compress_level=1)
 
 

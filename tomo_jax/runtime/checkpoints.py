@@ -1,6 +1,10 @@
 """Orbax checkpoints, for resuming."""
 
 import contextlib
+import functools
+import logging
+import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +15,7 @@ import orbax.checkpoint as ocp
 from tomo_jax.errors import UserError
 
 _KEPT = 2
+_FALL_BACK = "\nMove it out of that folder to resume from the one before."
 
 
 class _PathFreeCommit(ocp.path.atomicity.AtomicRenameTemporaryPath):
@@ -26,6 +31,7 @@ class Checkpoints:
     """Saves a tree of arrays, by their dotted paths, with a few JSON notes."""
 
     def __init__(self, folder: Path) -> None:
+        _silence_echoes_of_failure()
         self._folder = folder
         options = ocp.CheckpointManagerOptions(
             max_to_keep=_KEPT, cleanup_tmp_directories=True, temporary_path_class=_PathFreeCommit
@@ -55,7 +61,7 @@ class Checkpoints:
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(wanted), notes=ocp.args.JsonRestore()
         )
-        with self._reporting_failure(f"read checkpoint {self.latest_step} in"):
+        with self._reporting_failure(f"read checkpoint {self.latest_step} in", _FALL_BACK):
             restored = self._manager.restore(self.latest_step, args=items)
         leaves = [restored["state"][name] for name in wanted]
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves), restored["notes"]
@@ -66,12 +72,26 @@ class Checkpoints:
             self._manager.close()
 
     @contextlib.contextmanager
-    def _reporting_failure(self, action: str) -> Iterator[None]:
+    def _reporting_failure(self, action: str, fix: str = "") -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            reason = str(error).partition(" [source locations")[0][:400]
-            raise UserError(f"Cannot {action} {self._folder}: {reason}") from error
+        except Exception as error:  # Orbax wraps TensorStore's errors in plain exceptions.
+            reason = textwrap.shorten(str(error.__cause__ or error).partition(" [")[0], 600)
+            raise UserError(f"Cannot {action} {self._folder}: {reason}{fix}") from error
+
+
+@functools.cache
+def _silence_echoes_of_failure() -> None:
+    """After one array fails, each of the others prints a traceback that would bury our message."""
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno != logging.ERROR)
+    usual = sys.excepthook
+
+    def report(kind: Any, error: BaseException, traceback: Any) -> None:
+        if str(error) != "Event loop is closed":
+            usual(kind, error, traceback)
+
+    sys.excepthook = report
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
         optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
         schedule=schedule,
         frozen_stages=config.model.frozen_stages,
-        average_steps=train.average * train.steps,
+        average_memory=train.average,
         seed=config.seed,
     )
 

@@ -72,8 +72,8 @@ class Loop:
     def _require_progress(self, scalars: Scalars) -> None:
         if jax.device_get(scalars["train/skipped_in_a_row"]) >= self.max_skipped:
             raise UserError(
-                f"The loss was not finite for {self.max_skipped} steps in a row. Start a new run "
-                "with a lower train.learning_rate, or with train.precision=float32."
+                f"The loss was not finite for {self.max_skipped} steps in a row. In another "
+                "--workdir, try a lower train.learning_rate, or train.precision=float32."
             )
 
 

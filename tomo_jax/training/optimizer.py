@@ -29,13 +29,12 @@ def build_optimizer(
     return optax.chain(clip, decay, optax.sgd(schedule, _SGD_MOMENTUM))
 
 
-def update_average(average: Any, weights: Any, updates_made: Array, memory_steps: float) -> Any:
-    """An exponential average that remembers `memory_steps`, or a tenth of the run so far.
+def update_average(average: Any, weights: Any, updates_made: Array, memory: float) -> Any:
+    """A running average that remembers the share `memory` of the updates so far.
 
-    The shorter memory at the start makes it forget the untrained weights at once.
+    So it forgets the untrained weights at once, and is usable at any step.
     """
-    memory = jnp.clip(updates_made / 10, 1, max(memory_steps, 1))
-    return optax.incremental_update(weights, average, 1 / memory)
+    return optax.incremental_update(weights, average, 1 / jnp.maximum(memory * updates_made, 1))
 
 
 def _is_kernel(weights: Any) -> Any:

@@ -15,14 +15,11 @@ from tomo_jax.config.resolution import check_batch, resolve
 from tomo_jax.config.settings import Settings, flatten, nest
 from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.data.datasets.task import Task
-from tomo_jax.data.loading import require_readable
 from tomo_jax.data.pipeline import Pipeline
-from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.inference.stored_model import ModelCard, write_model
 from tomo_jax.models.backbones.pretrained import load_backbone
-from tomo_jax.reporting.scores import score, score_table
 from tomo_jax.runtime.checkpoints import Checkpoints
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import write_json
@@ -31,6 +28,7 @@ from tomo_jax.training import identity
 from tomo_jax.training.assembly import build_model_card, build_pipeline, build_trainer
 from tomo_jax.training.loop import Loop
 from tomo_jax.training.monitor import Monitor
+from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
 
 log = logging.getLogger(__name__)
@@ -62,6 +60,7 @@ class _Run:
     devices: Devices
     task: Task
     pipeline: Pipeline
+    scoring: Scoring
     card: ModelCard
     description: dict[str, Any]
 
@@ -71,6 +70,7 @@ class _Run:
         counts = usual_counts(images, self.task.classes)
         trainer = build_trainer(config, counts, self.devices.dtype(train.precision))
         backbone = None
+        notes: dict[str, Any] = {}
         if not Checkpoints.exist(self.folder.checkpoints):
             if self.folder.model.exists():
                 raise UserError(
@@ -86,7 +86,7 @@ class _Run:
 
         with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
             if checkpoints.latest_step is None:
-                state, notes = trainer.sharded_init(self.devices)(backbone), {}
+                state = trainer.sharded_init(self.devices)(backbone)
             else:
                 log.info("Resuming from step %d.", checkpoints.latest_step)
                 state, notes = checkpoints.restore(trainer.state_shapes(self.devices))
@@ -115,29 +115,12 @@ class _Run:
 
     def _validate(self, state: TrainState) -> dict[str, float]:
         predictor = Predictor(self.card, jax.device_get(state.averaged_variables))
-        scalars = {}
-        for (split, domain), records in _scored_sets(self.task).items():
-            if split == "val" and (ap50 := score(predictor, records)["ap50"]) is not None:
-                scalars[f"val/{domain}_ap50"] = ap50
-                log.info("Step %d: %.1f AP50 on the %s's val.", int(state.step), ap50, domain)
-        return scalars
+        return self.scoring.validate(predictor, int(state.step))
 
     def results(self, notes: dict[str, Any]) -> dict[str, Any]:
         """Scores the model as it lies on disk."""
         predictor = Predictor.load(self.folder.path)
-        scores = {
-            (split, domain): score(predictor, records, self.folder.private / f"{domain}_{split}")
-            for (split, domain), records in _scored_sets(self.task).items()
-        }
-        if scores:
-            table = score_table({f"{domain} {split}": s for (split, domain), s in scores.items()})
-            log.info(
-                "%s\n%s", "Scores on synthetic images:" if self.task.synthetic else "Scores:", table
-            )
-        if ("test", "target") not in scores:
-            log.info("The target has no test labels, so it is not scored there.")
-        adapted_on = {r.pixels for r in getattr(self.pipeline.unlabelled, "records", ())}
-        tested_on = {r.pixels for r in self.task.target.splits.get("test", ())}
+        adapted_on = self.task.unlabelled if self.pipeline.unlabelled else []
         return {
             "method": self.config.method,
             "size": self.config.size,
@@ -147,9 +130,7 @@ class _Run:
             "step_seconds": notes["step_seconds"],
             "devices": f"{self.devices.count} × {self.devices.kind}",
             "synthetic": self.task.synthetic,
-            "adapted_on_test_images": bool(adapted_on & tested_on),
-            **{domain: scores.get(("test", domain)) for domain in ("source", "target")},
-            "val": {domain: scores.get(("val", domain)) for domain in ("source", "target")},
+            **self.scoring.results(predictor, adapted_on, self.folder.private),
             "last_scalars": notes["scalars"],
         }
 
@@ -171,9 +152,7 @@ def _prepare(settings: Settings, folder: RunFolder, devices: Devices) -> _Run:
     if data.hold_out_target:
         task = task.without_held_out_target()
     pipeline = build_pipeline(config, task)
-    if not task.synthetic:
-        scored = [record for records in _scored_sets(task).values() for record in records]
-        require_readable(scored, data.workers)
+    scoring = Scoring.checked(task, data.workers)
     if train.steps is None:
         train.steps = math.ceil(train.epochs * len(pipeline.labelled) / train.batch_size)
 
@@ -185,6 +164,7 @@ def _prepare(settings: Settings, folder: RunFolder, devices: Devices) -> _Run:
     }
     if stored:
         identity.require_same_data(stored, fingerprints, folder.path)
+        scoring.require_same_sets(folder.results)
     log.info(
         "%s at size %s: %d steps with a batch of %d at %d×%d on %d × %s; %d labelled and %d "
         "unlabelled images; classes %s.",
@@ -195,14 +175,4 @@ def _prepare(settings: Settings, folder: RunFolder, devices: Devices) -> _Run:
     )
     description = stored or identity.describe(flatten(config), settings, fingerprints)
     card = build_model_card(config, task, pipeline)
-    return _Run(config, folder, devices, task, pipeline, card, description)
-
-
-def _scored_sets(task: Task) -> dict[tuple[str, str], list[Record]]:
-    domains = {"source": task.source, "target": task.target}
-    return {
-        (split, name): domain.splits[split]
-        for split in ("val", "test")
-        for name, domain in domains.items()
-        if domain.splits.get(split)
-    }
+    return _Run(config, folder, devices, task, pipeline, scoring, card, description)

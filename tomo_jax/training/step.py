@@ -25,7 +25,7 @@ class Trainer:
     optimizer: optax.GradientTransformation
     schedule: optax.Schedule
     frozen_stages: int
-    average_steps: float
+    average_memory: float
     seed: int
 
     def init(self, backbone: Variables | None) -> TrainState:
@@ -54,7 +54,7 @@ class Trainer:
         updates, optimizer = self.optimizer.update(gradients, old.optimizer, weights)
         weights = optax.apply_updates(weights, updates)
         made = state.step - state.skipped
-        average = update_average(old.average, weights["detector"], made, self.average_steps)
+        average = update_average(old.average, weights["detector"], made, self.average_memory)
         new = Learnt(weights["detector"], weights["terms"], result.memory, optimizer, average)
 
         gradient_norm = optax.tree.norm(gradients)

@@ -1,18 +1,20 @@
 """One scanner's images and labels, and how they lie on disk."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tomo_jax.data.labels.classes import require_known_classes
 from tomo_jax.data.labels.coco import read_coco
-from tomo_jax.data.pixels import find_images
+from tomo_jax.data.pixels import find_images, is_image, list_files
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError
+from tomo_jax.errors import UserError, listing
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
 LAYOUT = "a COCO file, or a folder with train.json, val.json or test.json and the images in src/"
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,14 @@ def read_domain(path: Path, class_map: Mapping[str, str]) -> Domain:
 
 def read_unlabelled(path: Path) -> list[Record]:
     """Every image of the domain at a path. Opens no label file."""
-    return find_images(_image_folder(path))
+    folder = _image_folder(path)
+    if path.is_dir() and folder != path:
+        beside = [
+            n for n in list_files(path) if is_image(n) and not n.startswith(f"{folder.name}/")
+        ]
+        if beside:
+            log.warning("Only the images in %s are used, and not %s.", folder, listing(beside, 3))
+    return find_images(folder)
 
 
 def _image_folder(path: Path) -> Path:

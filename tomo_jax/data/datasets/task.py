@@ -1,12 +1,16 @@
 """A labelled source domain and a target domain, with one list of classes."""
 
 import dataclasses
+import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tomo_jax.data.datasets.domain import UNSPLIT, Domain, read_domain, read_unlabelled
-from tomo_jax.data.records import Record
+from tomo_jax.data.records import Record, without
 from tomo_jax.errors import UserError, listing
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,9 +27,8 @@ class Task:
     def without_held_out_target(self) -> "Task":
         """Leaves the images that the target's val and test splits list out of adaptation."""
         splits = self.target.splits
-        held_out = {record.pixels for split in ("val", "test") for record in splits.get(split, ())}
-        kept = [record for record in self.unlabelled if record.pixels not in held_out]
-        return dataclasses.replace(self, unlabelled=kept)
+        held_out = [*splits.get("val", ()), *splits.get("test", ())]
+        return dataclasses.replace(self, unlabelled=without(self.unlabelled, held_out))
 
 
 def read_task(
@@ -55,4 +58,9 @@ def read_task(
     source.require_known_classes(renamed)
     target.require_known_classes(renamed)
     unlabelled = read_unlabelled(target_path) if target_path else []
+    # Two label files may share one folder of images.
+    target_only = without(unlabelled, itertools.chain(*source.splits.values()))
+    if unlabelled and not target_only:
+        log.warning("data.target holds only the source's own images: there is no gap to adapt to.")
+    unlabelled = target_only or unlabelled
     return Task(renamed, renaming, source, target, unlabelled)

@@ -39,6 +39,9 @@ def _parse(document: Any, image_folder: Path) -> tuple[list[Record], list[str]]:
         category = _reference(entry, "category_id", categories, where)
         boxes[image].append((_corners(entry, where), categories[category]))
 
+    if 0 < max((max(box) for found in boxes.values() for box, _ in found), default=0) <= 2:
+        raise _Malformed("its boxes are shares of the image's size, and must be pixels.")
+
     records: dict[str, Record] = {}
     for id_, entry in images.items():
         name = _field(entry, "file_name", str, f"image {id_}").replace("\\", "/")
@@ -47,13 +50,20 @@ def _parse(document: Any, image_folder: Path) -> tuple[list[Record], list[str]]:
         corners = np.array([box for box, _ in boxes[id_]], np.float32).reshape(-1, 4)
         records[name] = Record(
             name,
-            ImageFile(image_folder / name),
+            ImageFile(_locate(name, image_folder)),
             Labels(corners, tuple(class_name for _, class_name in boxes[id_])),
             _stated_size(entry, f"image {id_}"),
             str(entry["patient"]) if entry.get("patient") is not None else None,
         )
     order = sorted(categories, key=lambda id_: (len(id_), id_))  # Numeric order for digits.
     return [records[name] for name in sorted(records)], [categories[id_] for id_ in order]
+
+
+def _locate(name: str, image_folder: Path) -> Path:
+    """Some tools start each name with the image folder's own."""
+    from_parent = image_folder.parent / name
+    repeats_folder = name.startswith(f"{image_folder.name}/") and from_parent.exists()
+    return from_parent if repeats_folder else image_folder / name
 
 
 def _field(entry: Any, key: str, kind: Any, where: str) -> Any:

@@ -1,0 +1,81 @@
+"""Scores a run on the labelled val and test splits of both domains."""
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from tomo_jax.data.datasets.task import Task
+from tomo_jax.data.loading import survey
+from tomo_jax.data.records import Record, without
+from tomo_jax.errors import UserError
+from tomo_jax.inference.predictor import Predictor
+from tomo_jax.reporting.scores import score, score_table
+
+_DOMAINS = ("source", "target")
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    sets: dict[str, list[Record]]
+    """By names such as `target_val`."""
+    fingerprints: dict[str, str]
+
+    @classmethod
+    def checked(cls, task: Task, workers: int) -> "Scoring":
+        """Reads every image now, so that a bad one does not wait for the end of training."""
+        sets = {
+            f"{domain}_{split}": records
+            for split in ("val", "test")
+            for domain in _DOMAINS
+            if (records := getattr(task, domain).splits.get(split))
+        }
+        on_disk = {} if task.synthetic else sets
+        return cls(sets, {name: survey(records, workers) for name, records in on_disk.items()})
+
+    def require_same_sets(self, results: Path) -> None:
+        """Scores may be added to a run's results, but not replaced by another set's."""
+        try:
+            before = json.loads(results.read_bytes())["scored_sets"] if results.exists() else {}
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{results} is damaged. Delete it to score the run again.") from error
+        if changed := [name for name in before if before[name] != self.fingerprints.get(name)]:
+            raise UserError(
+                f"{results} holds scores on other images or labels ({', '.join(changed)}). Use "
+                "`evaluate` to score this model on another set, or choose another --workdir."
+            )
+
+    def validate(self, predictor: Predictor, step: int) -> dict[str, float]:
+        scalars = {}
+        for domain in _DOMAINS:
+            records = self.sets.get(f"{domain}_val")
+            if records and (ap50 := score(predictor, records)["ap50"]) is not None:
+                scalars[f"val/{domain}_ap50"] = ap50
+                log.info("Step %d: %.1f AP50 on the %s's val.", step, ap50, domain)
+        return scalars
+
+    def results(
+        self, predictor: Predictor, adapted_on: list[Record], overlays: Path
+    ) -> dict[str, Any]:
+        """The scores' part of results.json."""
+        scores = {name: score(predictor, set_, overlays / name) for name, set_ in self.sets.items()}
+        if scores:
+            data = " on SYNTHETIC images" if predictor.card.synthetic else ""
+            log.info("Scores%s:\n%s", data, score_table(scores))
+        tested_on = self.sets.get("target_test", [])
+        saw_test_images = len(without(tested_on, adapted_on)) < len(tested_on)
+        if not tested_on:
+            log.info("The target has no test labels, so it is not scored there.")
+        elif saw_test_images:
+            log.info(
+                "The target's test images were among those adapted on, without their labels. "
+                "data.hold_out_target=true leaves them out."
+            )
+        return {
+            "adapted_on_test_images": saw_test_images,
+            **{domain: scores.get(f"{domain}_test") for domain in _DOMAINS},
+            "val": {domain: scores.get(f"{domain}_val") for domain in _DOMAINS},
+            "scored_sets": self.fingerprints,
+        }
