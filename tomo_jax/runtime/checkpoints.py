@@ -85,13 +85,13 @@ def _silence_echoes_of_failure() -> None:
     """After one array fails, each of the others prints a traceback that would bury our message."""
     for name in ("absl", "asyncio"):
         logging.getLogger(name).addFilter(lambda record: record.levelno != logging.ERROR)
-    usual = sys.excepthook
+    usual = sys.unraisablehook
 
-    def report(kind: Any, error: BaseException, traceback: Any) -> None:
-        if str(error) != "Event loop is closed":
-            usual(kind, error, traceback)
+    def report(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            usual(unraisable)
 
-    sys.excepthook = report
+    sys.unraisablehook = report
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
