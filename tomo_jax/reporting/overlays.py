@@ -10,15 +10,13 @@ from tomo_jax.data.pixels import OVERLAY_MARKER
 from tomo_jax.data.sizing import to_rgb
 from tomo_jax.inference.predictor import Prediction
 
-DEFAULT_THRESHOLD = 0.4
+_LEAST_SCORE = 0.5
 _LEAST_WIDTH = 640  # Smaller images are enlarged, so that captions do not hide the anatomy.
 _GOLDEN_RATIO = 0.618
 
 
-def write_overlay(
-    path: Path, prediction: Prediction, classes: Sequence[str], threshold: float = DEFAULT_THRESHOLD
-) -> None:
-    """Detections above the threshold in their class's colour; any true boxes thin and white."""
+def write_overlay(path: Path, prediction: Prediction, classes: Sequence[str]) -> None:
+    """Confident detections in their class's colour; any true boxes thin and white."""
     pixels, truth = prediction.sample
     zoom = max(1.0, _LEAST_WIDTH / max(pixels.shape[:2]))
     image = Image.fromarray(to_rgb(pixels))
@@ -29,7 +27,7 @@ def write_overlay(
     for box in truth.boxes * zoom:
         draw.rectangle(box.tolist(), outline="white")
     found = prediction.detections
-    shown = [entry for entry in zip(*found, strict=True) if entry[1] >= threshold]
+    shown = [entry for entry in zip(*found, strict=True) if entry[1] >= _LEAST_SCORE]
     for box, score, name in reversed(shown):
         colour = _colour(classes.index(name))
         left, top, right, bottom = (box * zoom).tolist()

@@ -76,7 +76,7 @@ class Checkpoints:
         try:
             yield
         except Exception as error:  # Orbax wraps TensorStore's errors in plain exceptions.
-            reason = textwrap.shorten(str(error.__cause__ or error).partition(" [")[0], 600)
+            reason = textwrap.shorten(str(error.__cause__ or error).partition(" [")[0], 1200)
             raise UserError(f"Cannot {action} {self._folder}: {reason}{fix}") from error
 
 
