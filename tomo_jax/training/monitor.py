@@ -6,10 +6,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from tomo_jax.progress import refresh_seconds
+from tomo_jax.runtime.event_log import EventLog
 from tomo_jax.training.step import Scalars
 
 log = logging.getLogger(__name__)
@@ -17,8 +17,7 @@ log = logging.getLogger(__name__)
 
 class Monitor:
     def __init__(self, folder: Path, start: int, steps: int, burn_in_steps: int) -> None:
-        # Scalars logged after the checkpoint that a run resumes from are void.
-        self._writer = SummaryWriter(str(folder), purge_step=start + 1)
+        self._events = EventLog(folder, first_step=start + 1)
         self._bar = tqdm(
             desc="Training", initial=start, total=steps, unit="step", mininterval=refresh_seconds()
         )
@@ -50,12 +49,11 @@ class Monitor:
         return means
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        for name, value in scalars.items():
-            self._writer.add_scalar(name, value, step)
+        self._events.write(step, scalars)
 
     def close(self) -> None:
         self._bar.close()
-        self._writer.close()
+        self._events.close()
 
 
 def _headline(means: Mapping[str, float]) -> dict[str, str]:
