@@ -3,7 +3,8 @@
     python -m tomo_jax.main --config=configs/custom.py \\
         --config.data.source=/data/ct --config.data.target=/data/mr
 
-trains `small` on a CPU and `paper` on an accelerator.
+trains `small` on a CPU and `paper` on an accelerator. From abdominal CT to MR, `small` gives about
+80 AP50 on the target; see docs/results.md.
 """
 
 from ml_collections import ConfigDict
