@@ -35,7 +35,9 @@ def match_histogram(image: np.ndarray, reference: np.ndarray, black_level: int) 
     table = matching_table(histogram(image), reference, black_level)
     if image.shape[-1] == 1:
         return cv2.LUT(image, table).reshape(image.shape)
-    gain = cv2.LUT(luminance(image), (table / np.maximum(_LEVELS, 1)).astype(np.float32))
+    gain: np.ndarray = cv2.LUT(
+        luminance(image), (table / np.maximum(_LEVELS, 1)).astype(np.float32)
+    )
     # Clipping one channel would turn the hue, so the gain stops where the first saturates.
     brightest = np.maximum(np.maximum(image[..., 0], image[..., 1]), image[..., 2])
     gain = np.minimum(gain, np.float32(255) / np.maximum(brightest, 1))

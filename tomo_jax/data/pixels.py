@@ -67,7 +67,9 @@ def _to_array(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):
         # Scanners seldom use all 16 bits, so dropping the low byte would leave a black image.
         deep = np.asarray(image, np.float32)
-        return np.round((deep - deep.min()) * 255 / max(np.ptp(deep), 1)).astype("u1")[..., None]
+        return np.round((deep - deep.min()) * 255 / (float(np.ptp(deep)) or 1)).astype("u1")[
+            ..., None
+        ]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image if image.mode == "L" else image.convert("RGB")))
