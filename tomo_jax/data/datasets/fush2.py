@@ -6,8 +6,9 @@ from pathlib import Path
 from tomo_jax.data import phantom
 from tomo_jax.data.datasets.domain import Domain
 from tomo_jax.data.datasets.task import Task, read_task
+from tomo_jax.data.labels.classes import renamed_classes, require_mapped_classes_exist
 from tomo_jax.data.records import Labels, Record
-from tomo_jax.errors import UserError, listing
+from tomo_jax.errors import UserError
 
 _ALIASES = {"CRO": "CR", "RIB": "R"}
 # The seeds of each split's phantoms, in FUSH²'s ratio of 7:1:2.
@@ -30,11 +31,7 @@ def read_fush2(
 
 def phantom_task(anatomy: str, source: str, target: str, class_map: Mapping[str, str]) -> Task:
     names = phantom.CLASSES[anatomy]
-    if unknown := sorted(set(class_map) - set(names)):
-        raise UserError(
-            f"data.class_map names the unknown class {listing(map(repr, unknown))}. "
-            f"The phantom has {listing(names, 20)}."
-        )
+    require_mapped_classes_exist(class_map, names)
 
     def record(scanner: str, seed: int) -> Record:
         image = phantom.PhantomImage(anatomy, scanner, seed)
@@ -46,7 +43,7 @@ def phantom_task(anatomy: str, source: str, target: str, class_map: Mapping[str,
         }
         return Domain(f"phantom {scanner}", splits, {})
 
-    classes = tuple(filter(None, dict.fromkeys(class_map.get(name, name) for name in names)))
+    classes = renamed_classes(names, class_map)
     target_domain = domain(target)
     unlabelled = [Record(r.name, r.pixels) for r in target_domain.splits["train"]]
     return Task(classes, dict(class_map), domain(source), target_domain, unlabelled, synthetic=True)

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tomo_jax.data.datasets.domain import UNSPLIT, Domain, read_domain, read_unlabelled
+from tomo_jax.data.labels.classes import renamed_classes, require_mapped_classes_exist
 from tomo_jax.data.records import Record, without
-from tomo_jax.errors import UserError, listing
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,9 @@ def read_task(
     target = read_domain(target_path, renaming) if target_path else Domain("data.target", {}, {})
 
     declared = {name for d in (source, target) for names in d.classes.values() for name in names}
-    if unknown := sorted(set(class_map) - declared - set(classes or ())):
-        raise UserError(
-            f"data.class_map names the unknown class {listing(map(repr, unknown))}. "
-            f"The label files have {listing(sorted(declared), 20)}."
-        )
+    require_mapped_classes_exist(class_map, sorted(declared.union(classes or ())))
     names = classes or source.classes.get("train") or source.classes.get(UNSPLIT, [])
-    renamed = tuple(filter(None, dict.fromkeys(renaming.get(name, name) for name in names)))
+    renamed = renamed_classes(names, renaming)
     source.require_known_classes(renamed)
     target.require_known_classes(renamed)
     unlabelled = read_unlabelled(target_path) if target_path else []

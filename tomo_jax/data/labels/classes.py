@@ -1,6 +1,6 @@
 """Class names: renaming them, and matching them between files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError, listing
@@ -18,6 +18,19 @@ def parse_class_map(text: str) -> dict[str, str]:
             )
         class_map[old] = new
     return class_map
+
+
+def require_mapped_classes_exist(class_map: Mapping[str, str], known: Collection[str]) -> None:
+    if unknown := sorted(set(class_map) - set(known)):
+        raise UserError(
+            f"data.class_map names the unknown class {listing(map(repr, unknown))}. "
+            f"The data has {listing(known, 20)}."
+        )
+
+
+def renamed_classes(names: Iterable[str], class_map: Mapping[str, str]) -> tuple[str, ...]:
+    """The classes that a class map leaves, in order and each once."""
+    return tuple(filter(None, dict.fromkeys(class_map.get(name, name) for name in names)))
 
 
 def require_known_classes(records: Iterable[Record], classes: Sequence[str], where: str) -> None:
