@@ -5,6 +5,8 @@ import functools
 import logging
 import sys
 import textwrap
+import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -85,10 +87,14 @@ def _silence_echoes_of_failure() -> None:
     """After one array fails, each of the others prints a traceback that would bury our message."""
     for name in ("absl", "asyncio"):
         logging.getLogger(name).addFilter(lambda record: record.levelno != logging.ERROR)
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     usual = sys.unraisablehook
 
     def report(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
+        # Orbax abandons the other arrays' coroutines, and they raise when they are collected.
+        frames = traceback.walk_tb(unraisable.exc_traceback)
+        packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+        if not packages & {"orbax", "asyncio"}:
             usual(unraisable)
 
     sys.unraisablehook = report
