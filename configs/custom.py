@@ -1,4 +1,4 @@
-"""Your own scans: a labelled source in COCO format, and a folder of target images.
+"""Your own scans: a source with COCO boxes or NIfTI masks, and a folder of target scans.
 
     python -m tomo_jax.main --config=configs/custom.py \\
         --config.data.source=/data/ct --config.data.target=/data/mr

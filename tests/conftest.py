@@ -1,3 +1,4 @@
+import logging
 import os
 
 # JAX would take most of a GPU at once, and leave none for the programs that tests start.
@@ -20,6 +21,12 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _compile_each_program_once(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+
+
+@pytest.fixture(autouse=True)
+def _undo_the_command_lines_logging():
+    logger = logging.getLogger("tomo_jax")
+    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture

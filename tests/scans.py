@@ -26,6 +26,7 @@ TINY = {
     "train.steps": 20,
     "train.batch_size": 2,
     "train.log_every": 5,
+    "train.figures": False,
     "train.precision": "float32",
     "adapt.threshold": 0.0,
     "adapt.burn_in": 0.0,

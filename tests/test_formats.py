@@ -13,17 +13,16 @@ from flax import traverse_util
 import tomo_jax
 from scans import REPOSITORY, draw_scan
 from tomo_jax.runtime.checkpoints import _by_name
-from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.assembly import build_trainer
-from tomo_jax.training.run import _prepare
+from tomo_jax.training.run import Run
 
 FORMAT_1 = REPOSITORY / "tests/formats/1"
 
 
 def resumed_state(scans):
     """The state that today's code would restore for the stored run."""
-    run = _prepare(scans.settings({"train.steps": 2}), RunFolder(FORMAT_1), Devices.all())
+    run = Run.prepare(scans.settings({"train.steps": 2}), RunFolder(FORMAT_1))
     return jax.eval_shape(build_trainer(run.config, (1, 1), np.float32).init, None)
 
 

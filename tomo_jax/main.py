@@ -7,13 +7,19 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from tomo_jax.commands import evaluate, predict, train
+from tomo_jax.commands import compare, evaluate, predict, prepare, train
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.errors import UserError
 from tomo_jax.runtime.huge_pages import restart_with_huge_pages
 
 # A verb imports what it needs when it runs, which keeps `--help` quick.
-_VERBS = {"train": train, "evaluate": evaluate, "predict": predict}
+_VERBS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "prepare": prepare,
+    "compare": compare,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

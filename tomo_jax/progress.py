@@ -14,8 +14,12 @@ def refresh_seconds() -> float:
     return 0.2 if sys.stderr.isatty() else 15
 
 
-def over_images(items: Iterable[T], title: str, count: int) -> Iterable[T]:
+def progress_bar(title: str, count: int, items: Iterable[Any] | None = None) -> Any:
     """A bar that appears only if the work takes a while."""
     wait = refresh_seconds()
     options: dict[str, Any] = {"leave": False, "delay": wait, "mininterval": wait}
     return tqdm(items, title, count, unit="image", **options)
+
+
+def over_images(items: Iterable[T], title: str, count: int) -> Iterable[T]:
+    return progress_bar(title, count, items)

@@ -9,11 +9,11 @@ from tomo_jax.adaptation.matching import Cloud, Matcher
 
 def test_identical_clouds_match_on_the_diagonal_and_a_collapse_is_reported():
     points, masses = jnp.eye(4)[None], jnp.ones((1, 4))
-    loss, report = Matcher(0.05, 50)(Cloud(points, masses), Cloud(points, masses))
+    loss, report, _ = Matcher(0.05, 50)(Cloud(points, masses), Cloud(points, masses))
     assert loss == pytest.approx(0.05 * np.log(4), rel=1e-4)
     assert report["diagonal_mass"] == pytest.approx(1)
     assert report["target_variance"] == pytest.approx(0.75, rel=1e-5)
-    collapsed, report = Matcher(0.05, 50)(Cloud(points, masses), Cloud(points * 0 + 1, masses))
+    collapsed, report, _ = Matcher(0.05, 50)(Cloud(points, masses), Cloud(points * 0 + 1, masses))
     assert report["target_variance"] == pytest.approx(0, abs=1e-6) and collapsed > 10 * loss
 
 
@@ -38,6 +38,6 @@ def test_the_default_iterations_come_close_to_the_optimum():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 14, 64)).astype(np.float32)
     x, y = (points / np.linalg.norm(points, axis=1, keepdims=True) for points in (x, y))
-    loss, report = Matcher(0.05, 50)(*(Cloud(jnp.asarray(p), jnp.ones(14)) for p in (x, y)))
+    loss, report, _ = Matcher(0.05, 50)(*(Cloud(jnp.asarray(p), jnp.ones(14)) for p in (x, y)))
     _, expected = pot_solution(2 - 2 * x @ y.T, np.ones(14), np.ones(14), 0.05)
     assert loss == pytest.approx(expected, rel=1e-3) and report["marginal_error"] < 0.02

@@ -11,9 +11,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import tomo_jax
+from layouts import save_nifti
 from scans import HEIGHT, WIDTH, edit_json, run_main, write_domain
 from tomo_jax.config import presets
-from tomo_jax.data.datasets.domain import read_domain, read_unlabelled
+from tomo_jax.data.datasets.folders import read_domain
+from tomo_jax.data.reading import Reading
 from tomo_jax.errors import UserError
 from tomo_jax.inference import predictor as predictor_module
 from tomo_jax.models.head import Boxes
@@ -57,7 +59,8 @@ def test_overlays_with_labels_never_become_unlabelled_images(run, scans):
         run_main("evaluate", f"--workdir={run}", f"--input={scans.target}", f"--output={output}")
         == 0
     )
-    assert len(list(output.rglob("*.png"))) == 5 and len(read_unlabelled(scans.target)) == 20
+    assert len(list(output.rglob("*.png"))) == 5
+    assert len(read_domain(scans.target, Reading.of()).find_unlabelled()) == 20
 
 
 def test_evaluate_refuses_what_it_cannot_score(run, scans, tmp_path, capsys):
@@ -75,8 +78,8 @@ def test_evaluate_refuses_what_it_cannot_score(run, scans, tmp_path, capsys):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_every_image_is_scored_once(run, tmp_path, finds_the_bright_box, workers):
     folder = write_domain(tmp_path / "set", 90, {"organ": 0, "cyst": 1}, sizes=(1, 1, 34))
-    records = read_domain(folder, {}).labelled("test")
-    scores = score(tomo_jax.load(run), records, batch_size=16, workers=workers)
+    records = read_domain(folder, Reading.of()).labelled("test")
+    scores, _ = score(tomo_jax.load(run), records, batch_size=16, workers=workers)
     assert scores["images"] == scores["per_class"]["organ"]["boxes"] == 34
     assert scores["per_class"]["organ"]["ap50"] == 100
 
@@ -92,6 +95,21 @@ def test_boxes_come_back_in_the_files_pixels(run, tmp_path, finds_the_bright_box
     (found,) = json.loads((tmp_path / "detections.json").read_text())["annotations"]
     canvas_pixel = max(shape[0] / 64, shape[1] / 96)
     np.testing.assert_allclose(found["bbox"], [left, top, width, height], atol=1.4 * canvas_pixel)
+
+
+def test_a_volumes_boxes_come_back_as_it_is_stored(run, tmp_path, finds_the_bright_box, capsys):
+    volume = np.zeros((100, 60, 3), np.uint8)
+    volume[60:90, 10:25, 1] = 255
+    turned = np.array([[0, 2.0, 0, 0], [1, 0, 0, 0], [0, 0, 4, 0], [0, 0, 0, 1]])
+    save_nifti(tmp_path / "in/a.nii.gz", volume, turned)
+    (tmp_path / "in/bad.nii").write_text("not a volume")
+    arguments = f"--workdir={run}", f"--input={tmp_path / 'in'}", f"--output={tmp_path}"
+    assert run_main("predict", *arguments) == 1 and "bad.nii" in capsys.readouterr().err
+    coco = COCO(tmp_path / "detections.json")
+    (found,) = coco.anns.values()
+    expected = {"id": 2, "file_name": "a.nii.gz", "width": 100, "height": 60, "frame": 1}
+    assert coco.imgs[found["image_id"]] == expected and len(list(tmp_path.glob("overlays/a*"))) == 3
+    np.testing.assert_allclose(found["bbox"], [60, 10, 30, 15], atol=2)
 
 
 def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
@@ -116,7 +134,7 @@ def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
     rows = list(csv.reader((output / "detections.csv").open()))[1:]
     assert len(rows) == len(coco.anns)
     assert rows[0][:2] == ["'=1+1.png", expected[0].names[0]]
-    np.testing.assert_allclose(np.float32(rows[0][3:]), expected[0].boxes[0], atol=0.01)
+    np.testing.assert_allclose(np.float32(rows[0][3:7]), expected[0].boxes[0], atol=0.01)
     assert coco.anns[1]["score"] == pytest.approx(expected[0].scores[0], abs=1e-4)
 
 

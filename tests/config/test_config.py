@@ -21,7 +21,8 @@ def test_presets_fill_every_key_with_an_allowed_value(size, method):
     resolved = values("heart", {"size": size, "method": method})
     unset = {name for name, value in resolved.items() if value is None}
     length = "train.steps" if size == "paper" else "train.epochs"
-    assert unset == {"data.root", "train.validate_every", "train.stop_after", length}
+    optional = {"data.max_frames", "data.blank_masks", "train.validate_every", "train.stop_after"}
+    assert unset == {"data.root", length, *optional}
     assert all(checked(name, resolved[name]) == resolved[name] for name in KEYS.keys() - unset)
 
 

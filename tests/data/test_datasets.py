@@ -5,8 +5,9 @@ import pytest
 
 from scans import edit_json, write_domain
 from tomo_jax.data.datasets.catalogue import load_task
-from tomo_jax.data.datasets.domain import read_domain
+from tomo_jax.data.datasets.folders import read_domain
 from tomo_jax.data.loading import decode
+from tomo_jax.data.reading import Reading
 from tomo_jax.errors import UserError
 
 
@@ -15,7 +16,7 @@ def custom_task(scans, class_map=""):
 
 
 def labels_of(path):
-    records = read_domain(path, {}).labelled("train")
+    records = read_domain(path, Reading.of()).labelled("train")
     return [(r.pixels, r.labels.boxes.tolist(), r.labels.names) for r in records]
 
 
@@ -80,7 +81,7 @@ def test_an_image_with_no_box_is_labelled_as_empty_and_boxes_are_cut_to_the_imag
         document["annotations"][1]["bbox"] = [10, 10, 0, 5]
 
     edit_json(scans.source / "train.json", change)
-    first, second, *_ = read_domain(scans.source, {}).labelled("train")
+    first, second, *_ = read_domain(scans.source, Reading.of()).labelled("train")
     np.testing.assert_array_equal(decode(first).labels.boxes, [[100, 0, 120, 14.5]])
     assert second.labels.boxes.shape == (0, 4)
 
@@ -129,7 +130,7 @@ def test_a_malformed_file_is_named_with_its_fault(scans, message):
 def test_a_size_that_disagrees_with_the_image_is_refused(scans):
     edit_json(scans.source / "train.json", lambda d: d["images"][0].update(width=240))
     with pytest.raises(UserError, match="120×80 pixels, but its label file says 240×80"):
-        decode(read_domain(scans.source, {}).labelled("train")[0])
+        decode(read_domain(scans.source, Reading.of()).labelled("train")[0])
 
 
 def test_fush2s_other_spellings_are_one_class(tmp_path):
@@ -145,7 +146,7 @@ def test_fush2s_other_spellings_are_one_class(tmp_path):
 
 
 def test_a_wrong_root_is_an_error_and_not_the_phantom(tmp_path):
-    with pytest.raises(UserError, match=r"data\.root.*Head.*Expected"):
+    with pytest.raises(UserError, match=r"(?s)data\.root.*Expected.*Head"):
         load_task("head", str(tmp_path), "c1", "c2", "")
 
 

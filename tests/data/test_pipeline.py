@@ -1,10 +1,9 @@
-import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from building import pipeline_for
+from building import pipeline_for, same
 from tomo_jax.data.augmentation import Augmentation
 from tomo_jax.data.records import Labels
 from tomo_jax.data.sizing import Sizing
@@ -14,10 +13,6 @@ STILL = {f"augment.{name}": 0.0 for name in ("scale", "shift", "gamma", "noise")
 
 def batches(scans, changes=None, start=0, stop=8, workers=0):
     return list(pipeline_for(scans, changes).batches(start, stop, workers))
-
-
-def same(a, b):
-    return jax.tree.all(jax.tree.map(np.array_equal, a, b))
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone(scans):
@@ -79,6 +74,17 @@ def test_an_off_centre_box_follows_its_pixels(seed, height, width):
 def test_images_are_mirrored_only_where_that_is_anatomy(scans, flip):
     boxes = np.concatenate([batch.boxes for batch in batches(scans, STILL | {"data.flip": flip})])
     assert (boxes[:, 0, 0] > boxes[:, 1, 0]).any() == flip
+
+
+def test_a_teachers_view_is_the_students_without_its_changes_of_tone(scans):
+    changes = {"method": "mean_teacher", "data.flip": True}
+    (taught,), (plain,) = (
+        batches(scans, changes | tone, stop=1)
+        for tone in ({"augment.erase": 1.0}, {"augment.gamma": 0.0, "augment.noise": 0.0})
+    )
+    assert same(taught.unlabelled_weak, plain.unlabelled)
+    assert not same(taught.unlabelled_weak, taught.unlabelled)
+    assert batches(scans, stop=1)[0].unlabelled_weak is None
 
 
 def test_the_papers_sizes():

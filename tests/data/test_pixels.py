@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tomo_jax.data import pixels
-from tomo_jax.data.pixels import ImageFile, find_images
+from tomo_jax.data.pixels import images
+from tomo_jax.data.pixels.finding import OVERLAY_MARKER, find_images
+from tomo_jax.data.pixels.images import ImageFile
+from tomo_jax.data.reading import Reading
 from tomo_jax.errors import UserError
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (8, 1))
@@ -41,7 +43,7 @@ def test_a_truncated_file_is_named(suffix, share, tmp_path):
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(pixels, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     Image.fromarray(RAMP).save(tmp_path / "a.png")
     with pytest.raises(UserError, match="more than 1,000 pixels"):
         ImageFile(tmp_path / "a.png").read()
@@ -56,11 +58,11 @@ def test_a_folder_is_searched_once_for_images_alone(tmp_path):
         "__MACOSX/x.png",
         "notes.txt",
         "out/x.png",
-        f"out/{pixels.OVERLAY_MARKER}",
+        f"out/{OVERLAY_MARKER}",
     ]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    records = find_images(tmp_path)
+    records = find_images(tmp_path, Reading.of())
     assert [record.name for record in records] == wanted
     assert all(record.labels is None for record in records)

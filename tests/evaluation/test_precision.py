@@ -8,11 +8,16 @@ from pycocotools.cocoeval import COCOeval
 from scans import random_boxes
 from tomo_jax.data.records import Labels
 from tomo_jax.evaluation.detections import Detections
+from tomo_jax.evaluation.matches import match
 from tomo_jax.evaluation.precision import METRICS, average_precision
 
 CLASSES = ("a", "b", "c")
 ONE_BOX = Labels(np.float32([[5, 5, 30, 40]]), ("a",))
 NOTHING = Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), ())
+
+
+def scores_of(images):
+    return average_precision(match([(*image, 0) for image in images], CLASSES), CLASSES)
 
 
 def perfect(labels):
@@ -69,7 +74,7 @@ def coco_precisions(images, recalls):
 @given(st.integers(0, 2**32 - 1))
 def test_all_three_scores_agree_with_pycocotools(seed):
     images = list(noisy_images(seed))
-    ours = average_precision(images, CLASSES)
+    ours = scores_of(images)
     coco, voc = (coco_precisions(images, r) for r in (np.linspace(0, 1, 101), np.arange(11) / 10))
     assert ours["ap"] == pytest.approx(coco[coco >= 0].mean())
     for index, name in enumerate(CLASSES):
@@ -82,16 +87,16 @@ def test_all_three_scores_agree_with_pycocotools(seed):
 
 
 def test_the_truth_as_predictions_scores_100():
-    scores = average_precision([(truth, perfect(truth)) for truth, _ in noisy_images(0)], CLASSES)
+    scores = scores_of([(truth, perfect(truth)) for truth, _ in noisy_images(0)])
     assert [scores[metric] for metric in METRICS] == [100, 100, 100]
 
 
 def test_no_detection_at_all_scores_0():
-    scores = average_precision([(ONE_BOX, NOTHING)], CLASSES)
+    scores = scores_of([(ONE_BOX, NOTHING)])
     assert [scores[metric] for metric in METRICS] == [0, 0, 0]
 
 
 def test_an_image_with_no_detection_still_counts():
-    scores = average_precision([(ONE_BOX, perfect(ONE_BOX)), (ONE_BOX, NOTHING)], CLASSES)
+    scores = scores_of([(ONE_BOX, perfect(ONE_BOX)), (ONE_BOX, NOTHING)])
     assert (scores["images"], scores["ap50"]) == (2, 50)
     assert scores["per_class"]["b"]["ap50"] is None

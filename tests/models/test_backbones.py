@@ -7,13 +7,14 @@ import timm
 import torch
 
 from tomo_jax.errors import UserError
+from tomo_jax.models.backbones.catalogue import build_backbone
 from tomo_jax.models.backbones.pretrained import load_backbone
-from tomo_jax.models.backbones.resnet import ResNet
 
 
 def random_timm_model(name, path):
     torch.manual_seed(0)
-    model = timm.create_model(name, zero_init_last=False).eval()
+    options = {"mlp_ratio": 0.01} if "vgg" in name else {"zero_init_last": False}
+    model = timm.create_model(name, **options).eval()
     for module_name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             # Small gains on the branches keep the features near 1, as trained ones are.
@@ -21,6 +22,8 @@ def random_timm_model(name, path):
             module.bias.data.normal_(0, 0.1)
             module.running_mean.normal_(0, 0.1)
             module.running_var.uniform_(0.5, 1.5)
+        elif getattr(module, "bias", None) is not None:
+            module.bias.data.normal_(0, 0.1)
     safetensors.torch.save_file(model.state_dict(), path)
     return model
 
@@ -28,10 +31,14 @@ def random_timm_model(name, path):
 def assert_same_features(name, variables, model):
     images = np.random.default_rng(0).normal(size=(2, 64, 96, 3)).astype(np.float32)
     with torch.no_grad():
-        expected = model.forward_intermediates(
-            torch.tensor(images).permute(0, 3, 1, 2), indices=4, intermediates_only=True
-        )
-    for ours, theirs in zip(jax.jit(ResNet(name).apply)(variables, images), expected, strict=True):
+        x = torch.tensor(images).permute(0, 3, 1, 2)
+        if name == "vgg16":
+            expected = [model.features[: pool + 1](x) for pool in (9, 16, 23, 30)]
+        else:
+            expected = model.forward_intermediates(x, indices=4, intermediates_only=True)
+    for ours, theirs in zip(
+        jax.jit(build_backbone(name).apply)(variables, images), expected, strict=True
+    ):
         assert theirs.std() > 0.01
         np.testing.assert_allclose(ours, theirs.permute(0, 2, 3, 1), atol=1e-4, rtol=1e-4)
 
@@ -41,6 +48,7 @@ def assert_same_features(name, variables, model):
     [
         "resnet18",
         "resnet50",
+        "vgg16",
         pytest.param("resnet101", marks=pytest.mark.slow),
         pytest.param("resnet152", marks=pytest.mark.slow),
     ],
@@ -51,9 +59,16 @@ def test_features_agree_with_timm(name, tmp_path):
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_imagenet_features_agree_with_timm(name):
-    model = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "resnet18.a1_in1k",
+        "resnet50.a1_in1k",
+        pytest.param("vgg16.tv_in1k", marks=[pytest.mark.slow, pytest.mark.exhaustive]),
+    ],
+)
+def test_imagenet_features_agree_with_timm(weights):
+    model, name = timm.create_model(weights, pretrained=True).eval(), weights.partition(".")[0]
     assert_same_features(name, load_backbone(name, "imagenet"), model)
 
 
@@ -67,7 +82,9 @@ def test_a_failed_download_names_the_alternatives(monkeypatch):
         load_backbone("resnet101", "imagenet")
 
 
-@pytest.mark.parametrize(("saved", "asked"), [("resnet18", "resnet50"), ("resnet34", "resnet18")])
+@pytest.mark.parametrize(
+    ("saved", "asked"), [("resnet18", "resnet50"), ("resnet34", "resnet18"), ("vgg19", "vgg16")]
+)
 def test_another_backbones_weights_are_refused(saved, asked, tmp_path):
     random_timm_model(saved, tmp_path / "w.safetensors")
     with pytest.raises(UserError, match=r"w\.safetensors.*model\.backbone"):

@@ -14,11 +14,11 @@ from torchvision.models.detection import fcos as reference
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from scans import random_boxes
+from tomo_jax.models.cells import pyramid_cells
 from tomo_jax.models.fcos.assignment import assign
-from tomo_jax.models.fcos.cells import pyramid_cells
 from tomo_jax.models.fcos.losses import Outputs, fcos_losses
 from tomo_jax.models.fpn import FPN
-from tomo_jax.models.head import Boxes, Candidates
+from tomo_jax.models.head import Candidates, Truth
 from tomo_jax.models.selection import best_of_each_class, best_overall
 
 SHAPES = {stride: (384 // stride, 512 // stride) for stride in (8, 16, 32, 64, 128)}
@@ -44,8 +44,8 @@ def with_torchvision(head_loss, outputs, distances, truth):
     return reference.FCOS.compute_loss(
         types.SimpleNamespace(center_sampling_radius=1.5, head=head),
         [
-            {"boxes": torch.tensor(b[s > 0]).float(), "labels": torch.tensor(k[s > 0])}
-            for b, k, s in zip(*truth, strict=True)
+            {"boxes": torch.tensor(b[valid]).float(), "labels": torch.tensor(k[valid])}
+            for b, k, valid, _ in zip(*truth, strict=True)
         ],
         {
             "cls_logits": torch.tensor(outputs.class_logits),
@@ -61,16 +61,17 @@ def with_torchvision(head_loss, outputs, distances, truth):
 def test_assignment_and_losses_agree_with_torchvision(seed):
     rng = np.random.default_rng(seed)
     outputs, distances = random_outputs(rng, 3)
-    truth = Boxes(
+    truth = Truth(
         random_boxes(rng, 3 * SLOTS, 200, (20, 300)).clip(0, [512, 384] * 2).reshape(3, SLOTS, 4),
         rng.integers(CLASSES, size=(3, SLOTS)),
-        (np.arange(SLOTS) < np.array([[4], [0], [SLOTS]])).astype(np.float32),
+        np.arange(SLOTS) < np.array([[4], [0], [SLOTS]]),
+        np.ones((3, CLASSES), bool),
     )
     # torchvision can leave a box with no cell, and we do not: compare on the boxes that it uses.
     owners = with_torchvision(lambda *arguments: arguments[-1], outputs, distances, truth)
     used = np.array([np.isin(np.arange(SLOTS), image) for image in owners])
-    assert used.sum() >= truth.scores.sum() - 2
-    truth = truth._replace(scores=used.astype(np.float32))
+    assert used.sum() >= truth.valid.sum() - 2
+    truth = truth._replace(valid=used)
     head = reference.FCOSHead(32, 1, CLASSES)
     expected = with_torchvision(head.compute_loss, outputs, distances, truth)
     ours = losses_of(outputs, truth)
@@ -105,7 +106,7 @@ def test_a_tiny_box_between_cell_centres_gets_a_cell_beside_it():
 )
 def test_losses_and_gradients_are_finite(boxes, valid):
     outputs, _ = random_outputs(np.random.default_rng(0), 1)
-    truth = Boxes(np.float32([boxes]), np.array([[0, 1]]), np.float32([valid]))
+    truth = Truth(np.float32([boxes]), np.array([[0, 1]]), np.float32([valid]))
     loss, gradients = jax.value_and_grad(lambda o: sum(losses_of(o, truth).values()))(outputs)
     assert loss > 0 and all(np.isfinite(part).all() for part in (loss, *gradients))
     assert np.any(gradients.boxes) == any(valid)

@@ -9,7 +9,9 @@ import pytest
 
 from building import pipeline_for, trainer_for
 from scans import Scans, python_command
+from tomo_jax.config.presets import PARTS, method_of
 from tomo_jax.runtime.devices import Devices
+from tomo_jax.training.objective import Weights
 from tomo_jax.training.optimizer import update_average
 from tomo_jax.training.state import merge
 
@@ -84,10 +86,11 @@ def test_the_average_forgets_the_start_and_then_remembers():
     assert update_average(0.0, 1.0, jnp.array(100), 0.5) == pytest.approx(1 / 50)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_bfloat16_step_lowers_for_accelerators(shared_scans, platform):
-    trainer = trainer_for(shared_scans, dtype=jnp.bfloat16)
-    batch = next(iter(pipeline_for(shared_scans).batches(0, 1, 0)))
+@pytest.mark.parametrize(("platform", "head"), [("cuda", "fcos"), ("tpu", "faster_rcnn")])
+def test_the_bfloat16_step_lowers_for_accelerators(shared_scans, platform, head):
+    changes = method_of(*PARTS) | {"model.head": head}
+    trainer = trainer_for(shared_scans, changes, jnp.bfloat16)
+    batch = next(iter(pipeline_for(shared_scans, changes).batches(0, 1, 0)))
     traced = jax.jit(trainer.step).trace(jax.eval_shape(trainer.init, None), batch)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     convolutions = re.findall(r"stablehlo\.convolution.*", program)
@@ -103,14 +106,14 @@ def test_each_loss_alone_trains_the_backbone_without_a_collapse(shared_scans, te
     objective = trainer_for(shared_scans, changes).objective
     batch = next(iter(pipeline_for(shared_scans, changes).batches(0, 1, 0)))
     key = jax.random.key(0, impl="rbg")
-    variables, terms, memory = jax.jit(objective.init)(key)
+    variables, terms, memory, _ = jax.jit(objective.init)(key)
     optimizer = optax.adam(1e-4)
 
     @jax.jit
     def update(weights, optimizer_state, shares):
         def loss(weights):
             changed = merge(variables, {"params": {"backbone": weights["backbone"]}})
-            result = objective(changed, weights["terms"], memory, batch, jnp.array(0), key)
+            result = objective(Weights(changed, weights["terms"], memory, {}), batch, 0, key)
             parts = jnp.stack([result.losses[f"{term}/{part}"] for part in ("transport", "nodes")])
             return parts @ shares, (parts, result.diagnostics)
 
@@ -136,10 +139,12 @@ EIGHT_AGAINST_ONE = """
 import sys, pathlib, re, jax, numpy as np
 from building import pipeline_for, trainer_for
 from scans import Scans
+from tomo_jax.config.presets import PARTS, method_of
 from tomo_jax.runtime.devices import Devices
 
 scans = Scans.write(pathlib.Path(sys.argv[1]))
 changes = {"train.batch_size": 8, "train.optimizer": "sgd", "train.warmup": 0.0}
+changes |= method_of(*PARTS) | {"model.head": sys.argv[2]}
 trainer, results = trainer_for(scans, changes), []
 batches = list(pipeline_for(scans, changes).batches(0, 2, 0))
 start = jax.device_get(jax.jit(trainer.init)(None))
@@ -164,7 +169,10 @@ for before, a, b in zip(jax.tree.leaves(start.learnt), one, eight, strict=True):
 
 
 @pytest.mark.slow
-def test_eight_devices_give_the_losses_and_updates_of_one(tmp_path):
-    command = python_command("-c", EIGHT_AGAINST_ONE, tmp_path, cpu_devices=8)
+@pytest.mark.parametrize(
+    "head", ["fcos", pytest.param("faster_rcnn", marks=pytest.mark.exhaustive)]
+)
+def test_eight_devices_give_the_losses_and_updates_of_one(tmp_path, head):
+    command = python_command("-c", EIGHT_AGAINST_ONE, tmp_path, head, cpu_devices=8)
     finished = subprocess.run(**command, capture_output=True)
     assert finished.returncode == 0, finished.stderr

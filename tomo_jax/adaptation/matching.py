@@ -23,8 +23,8 @@ class Matcher:
 
     def __call__(
         self, source: Cloud, target: Cloud, off_diagonal_cost: float = 0.0
-    ) -> tuple[Array, dict[str, Array]]:
-        """The mean Sinkhorn objective over a batch of problems, and diagnostics.
+    ) -> tuple[Array, dict[str, Array], Array]:
+        """The mean Sinkhorn objective over a batch of problems, diagnostics, and the plans.
 
         Points are scaled to unit length and the source is held still, so the loss cannot fall by
         shrinking or collapsing both. A problem counts as much as its target's mean mass.
@@ -43,12 +43,13 @@ class Matcher:
         confidence = weighted_mean(target.masses, target.masses > 0, axis=-1)
         weights = confidence * (source.masses > 0).any(-1)
         diagonal = jnp.trace(solved.plan, axis1=-2, axis2=-1)
-        return discounted_mean(solved.objective, weights), {
+        diagnostics = {
             "marginal_error": weighted_mean(solved.marginal_error, weights > 0),
             "diagonal_mass": weighted_mean(diagonal, weights > 0),
             "target_variance": _variance(movers, target.masses > 0),
             "source_variance": _variance(anchors, source.masses > 0),
         }
+        return discounted_mean(solved.objective, weights), diagnostics, solved.plan
 
 
 def _variance(unit_vectors: Array, present: Array) -> Array:

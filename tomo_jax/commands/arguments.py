@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tomo_jax.config.keys import KEYS
+from tomo_jax.config.presets import TASKS
 from tomo_jax.errors import UserError
 
 _PREFIX = "--config."
@@ -38,6 +39,7 @@ def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
-def describe_keys() -> str:
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", required=True, help=f"a file, or one of {', '.join(TASKS)}")
     lines = [f"  {name:24}{key.meaning}" for name, key in KEYS.items()]
-    return "\n".join(["config keys, set as --config.KEY=VALUE:", *lines])
+    parser.epilog = "\n".join(["config keys, set as --config.KEY=VALUE:", *lines])

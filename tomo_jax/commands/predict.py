@@ -1,6 +1,7 @@
-"""Detect structures in an image or a folder of images."""
+"""Detect structures in an image, a volume, or a folder of them."""
 
 import argparse
+import dataclasses
 import logging
 
 from tomo_jax.commands.arguments import local_path
@@ -13,33 +14,42 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--workdir", type=local_path, required=True, help="the run folder")
-    add("--input", type=local_path, required=True, help="a PNG or JPEG file, or a folder of them")
+    add("--input", type=local_path, required=True, help="PNG, JPEG or NIfTI: a file or a folder")
     add("--output", type=local_path, required=True, help="the folder for detections and overlays")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tomo_jax.data.pixels import find_images
+    from tomo_jax.data.pixels.finding import find_images
     from tomo_jax.inference.predictor import Predictor
     from tomo_jax.inference.writers import ImageResult, write_coco, write_csv
     from tomo_jax.reporting.overlays import write_overlay
 
     output, overlays = arguments.output, arguments.output / "overlays"
-    records = find_images(arguments.input)
     predictor = Predictor.load(arguments.workdir)
     classes = predictor.card.classes
+    faults: set[str] = set()
+
+    def report(fault: UserError) -> None:
+        if str(fault) not in faults:  # Every slice of a bad volume reports the same fault.
+            faults.add(str(fault))
+            log.error("%s", fault)
+
+    every_frame = dataclasses.replace(predictor.card.reading, max_frames=None)
+    records = find_images(arguments.input, every_frame, report)
     overlays.mkdir(parents=True, exist_ok=True)
     log.info("Predicting with %s.", predictor.card.summary)
     results = []
     for result in over_images(predictor.attempt(records), "Predicting", len(records)):
         if isinstance(result, UserError):
-            log.error("%s", result)
+            report(result)
             continue
-        name, (height, width, _) = result.record.name, result.sample.image.shape
-        write_overlay(overlays / f"{name}.png", result, classes)
-        results.append(ImageResult(name, height, width, result.detections))
+        name, frame = result.record.name, result.record.frame
+        stem = name if frame is None else f"{name}.{frame:04}"
+        write_overlay(overlays / f"{stem}.png", result, classes)
+        results.append(ImageResult.of(result))
     if results:
         write_coco(output / "detections.json", results, classes)
         write_csv(output / "detections.csv", results)
         log.info("Wrote the detections of %d images to %s.", len(results), output)
-    if unread := len(records) - len(results):
-        raise UserError(f"{unread} of {len(records)} images could not be read; see above.")
+    if faults:
+        raise UserError(f"{len(faults)} of the files could not be read; see above.")

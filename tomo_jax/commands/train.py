@@ -3,13 +3,12 @@
 import argparse
 from pathlib import Path
 
-from tomo_jax.commands.arguments import describe_keys, local_path
+from tomo_jax.commands.arguments import add_config, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", required=True, help="a config file, or heart, head or custom")
+    add_config(parser)
     parser.add_argument("--workdir", type=local_path, help="default: runs/CONFIG-METHOD")
-    parser.epilog = describe_keys()
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -21,6 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
     workdir = arguments.workdir or Path("runs", f"{Path(arguments.config).stem}-{method}")
 
     # Imported only now, so that a mistake in the config is reported at once.
-    from tomo_jax.training.run import train
+    from tomo_jax.runtime.run_folder import RunFolder
+    from tomo_jax.training.run import Run
 
-    train(settings, workdir)
+    Run.prepare(settings, RunFolder(workdir)).train()

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tomo_jax.config.presets import METHODS, SIZES
+from tomo_jax.config.presets import METHODS, SIZES, TASKS
 
 
 class Rule(NamedTuple):
@@ -27,8 +28,12 @@ def _whole(low: int, high: int = 2**31 - 1) -> Rule:
 
 _SWITCH = Rule(bool, lambda _: True, "true or false")
 _TEXT = Rule(str, lambda _: True, "text")
+_NAME = Rule(
+    str, lambda value: bool(re.fullmatch(r"\w[\w+-]*", value)), "a name of letters, digits and _+-"
+)
 PATH = Rule(str, lambda value: value != "" and "://" not in value, "a local path")
 _SHARE = Rule(float, lambda value: 0 <= value <= 1, "a number from 0 to 1")
+_SMALL_SHARE = Rule(float, lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5")
 _POSITIVE = Rule(float, lambda value: 0 < value < math.inf, "a positive number")
 _NOT_NEGATIVE = Rule(float, lambda value: 0 <= value < math.inf, "a number from 0 up")
 _CHANNELS = Rule(int, lambda value: value > 0 and value % 8 == 0, "a positive multiple of 8")
@@ -46,17 +51,34 @@ class Key:
 
 # fmt: off
 KEYS: dict[str, Key] = {
-    "method": Key(_one_of(*METHODS), "tomo", "A preset of the adaptation switches."),
+    "method": Key(
+        _NAME, "tomo", f"A preset of switches: {', '.join(METHODS)}, or the config file's own."),
     "size": Key(_one_of(*SIZES), None, "A preset of backbone, widths, resolution and schedule."),
     "seed": Key(_whole(0), 0, "Fixes initial weights, data order and augmentation."),
 
-    "data.task": Key(_one_of("heart", "head", "custom"), "custom", "The data set."),
-    "data.root": Key(PATH, None, "FUSH² as distributed. Unset: the phantom.", local=True),
-    "data.source": Key(PATH, None, "The labelled domain: c1 or c2, or a path in custom.py."),
+    "data.task": Key(_one_of(*TASKS), "custom", "The data set, and a preset of how it is read."),
+    "data.root": Key(
+        PATH, None, "A paper's data as distributed, or the output of `prepare`.", local=True),
+    "data.source": Key(PATH, None, "The labelled domain: its name, or a path in custom.py."),
     "data.target": Key(PATH, None, "The domain to adapt to, given as the source is."),
     "data.hold_out_target": Key(_SWITCH, False, "Do not adapt on target val and test images."),
     "data.flip": Key(_SWITCH, False, "Whether a mirrored image is valid anatomy."),
+    "data.any_angle": Key(_SWITCH, True, "Whether the anatomy may lie at any angle. SM asks."),
     "data.class_map": Key(_TEXT, "", "Renames or drops classes, as `old:new,unwanted:`."),
+    "data.view": Key(
+        _one_of("four_chamber_heart", "three_vessel_tracheal"), "four_chamber_heart",
+        "The view of FCS."),
+    "data.slice_axis": Key(
+        _one_of("0", "1", "2", "axial", "coronal", "sagittal"), "2",
+        "The axis along which volumes are cut."),
+    "data.orient": Key(_SWITCH, True, "Turn slices upright, with square pixels, by the header."),
+    "data.saturate": Key(_SMALL_SHARE, 0.005, "The share of a volume's voxels that become white."),
+    "data.max_frames": Key(_whole(1), None, "The most slices or frames of a file to adapt on."),
+    "data.mask_labels": Key(_TEXT, "", "Names for mask values, as `200:myocardium,500:lv`."),
+    "data.blank_masks": Key(
+        _one_of("empty", "unlabelled"), None, "What a slice whose mask shows nothing is."),
+    "data.stray_pixels": Key(_whole(0), 0, "Pieces of a mask up to this size are dropped."),
+    "data.crop_to_heart": Key(_SWITCH, False, "Crop raw MM-WHS by its labels, the target's too."),
     "data.short_side": Key(_whole(32, 4096), None, "Images are scaled to this short side…"),
     "data.long_side": Key(_whole(32, 4096), None, "…unless the long side would pass this."),
     "data.workers": Key(_whole(0, 256), None, "Threads that prepare images.", local=True),
@@ -68,16 +90,19 @@ KEYS: dict[str, Key] = {
     "augment.noise": Key(_SHARE, None, "Add noise with a deviation of up to this share of white."),
     "augment.erase": Key(_SHARE, None, "The chance of blacking out a rectangle."),
 
-    "model.head": Key(_one_of("fcos"), "fcos", "The detection head."),
+    "model.head": Key(_one_of("fcos", "faster_rcnn"), "fcos", "The detection head."),
     "model.backbone": Key(
-        _one_of("resnet18", "resnet50", "resnet101", "resnet152"), None, "The backbone."),
+        _one_of("resnet18", "resnet50", "resnet101", "resnet152", "vgg16"), None,
+        "The backbone."),
     "model.weights": Key(PATH, "imagenet", "`imagenet`, `none`, or a safetensors file."),
     "model.frozen_stages": Key(
         _whole(0, 4), None, "Backbone stages, stem included, not trained. 0 with random weights."),
     "model.channels": Key(_CHANNELS, None, "The width d of pyramid, head and graphs."),
     "model.levels": Key(_whole(3, 5), None, "Pyramid levels, from P3 up."),
-    "model.tower_depth": Key(_whole(1, 8), None, "Convolutions in each FCOS tower."),
-    "model.reach": Key(_POSITIVE, None, "The farthest box side that a level learns, in strides."),
+    "model.tower_depth": Key(_whole(1, 8), None, "Convolutions in a FCOS tower or discriminator."),
+    "model.reach": Key(
+        _POSITIVE, None, "The farthest box side that a level learns, in strides. Sizes anchors."),
+    "model.regions": Key(_whole(4, 2048), None, "Regions an image in Faster R-CNN's second stage."),
 
     "detect.min_score": Key(_SHARE, 0.05, "Boxes that score no more are dropped."),
     "detect.nms_iou": Key(_SHARE, 0.6, "Overlap above which a class's weaker box is dropped."),
@@ -101,6 +126,7 @@ KEYS: dict[str, Key] = {
     "train.checkpoint_every": Key(_whole(1), 500, "Steps between checkpoints.", local=True),
     "train.validate_every": Key(
         _whole(1), None, "Steps between scores on `val`, which are only logged.", local=True),
+    "train.figures": Key(_SWITCH, True, "Draw the papers' figures at the end.", local=True),
     "train.stop_after": Key(_whole(1), None, "Pause at this step, to resume later.", local=True),
 
     "adapt.threshold": Key(_SHARE, 0.65, "The least score of a pseudo-label."),
@@ -127,5 +153,17 @@ KEYS: dict[str, Key] = {
         "Which image takes the other's histogram."),
     "ne.probability": Key(_SHARE, None, "The share of pairs that are matched."),
     "ne.black_level": Key(_whole(0, 254), 8, "Grey levels up to this are background."),
+
+    "sm.enabled": Key(_SWITCH, None, "Sub-structure matching: the angles between structures."),
+    "sm.weight": Key(_NOT_NEGATIVE, 0.1, "The weight of SM's loss."),
+
+    "gm.enabled": Key(_SWITCH, None, "Global-structure matching."),
+    "gm.weight": Key(_NOT_NEGATIVE, 0.1, "The weight of GM's two losses."),
+
+    "adversarial.enabled": Key(_SWITCH, None, "A domain discriminator on each pyramid level."),
+    "adversarial.weight": Key(_NOT_NEGATIVE, 0.1, "The strength of the reversed gradient."),
+
+    "teacher.enabled": Key(_SWITCH, None, "The averaged weights label the target's weak view."),
+    "teacher.weight": Key(_NOT_NEGATIVE, 1.0, "The weight of the detection losses on its boxes."),
 }
 # fmt: on

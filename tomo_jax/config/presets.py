@@ -1,18 +1,46 @@
-"""What `method` and `size` stand for."""
+"""What `method`, `size` and `data.task` stand for."""
 
 from typing import Any
 
+PARTS = ("tkt", "mkt", "ne", "sm", "gm", "adversarial", "teacher")
+"""The parts of adaptation. Each has a switch, `PART.enabled`."""
 
-def _method(labels: str, adapts: bool) -> dict[str, Any]:
-    switches = dict.fromkeys(("tkt.enabled", "mkt.enabled", "ne.enabled"), adapts)
-    return {"train.labels": labels, **switches}
+
+def method_of(*parts: str, labels: str = "source") -> dict[str, Any]:
+    return {"train.labels": labels, **{f"{part}.enabled": part in parts for part in PARTS}}
 
 
 METHODS = {
-    "source_only": _method("source", adapts=False),
-    "oracle": _method("target", adapts=False),
-    "tomo": _method("source", adapts=True),
+    "source_only": method_of(),
+    "oracle": method_of(labels="target"),
+    "tomo": method_of("tkt", "mkt", "ne"),
+    "m3": method_of("ne", "sm", "gm"),
+    "adversarial": method_of("adversarial"),
+    "mean_teacher": method_of("teacher"),
 }
+
+TASKS: dict[str, dict[str, Any]] = {
+    "heart": {},
+    "head": {},
+    "fcs": {},
+    "cardiac_uda": {
+        "data.orient": False,
+        "data.max_frames": 16,
+        "data.mask_labels": "1:LV,4:RV,2:LA,3:RA",
+        "data.blank_masks": "unlabelled",
+        "data.stray_pixels": 60,
+    },
+    "mmwhs": {
+        "data.slice_axis": "coronal",
+        "data.saturate": 0.02,
+        # The raw masks' values, then those of PnP-AdaNet's release.
+        "data.mask_labels": "205:LV-MYO,420:LA-blood,421:LA-blood,500:LV-blood,820:AA,"
+        "550:,600:,850:,1:LV-MYO,2:LA-blood,3:LV-blood,4:AA,5:",
+        "data.blank_masks": "empty",
+    },
+    "custom": {},
+}
+"""How each data set's files are read."""
 
 _SMALL: dict[str, Any] = {
     "data.short_side": 160,
@@ -28,6 +56,7 @@ _SMALL: dict[str, Any] = {
     "model.levels": 3,
     "model.tower_depth": 2,
     "model.reach": 4.0,
+    "model.regions": 64,
     "train.steps": 700,
     "train.batch_size": 8,
     "train.optimizer": "adamw",
@@ -54,6 +83,7 @@ SIZES: dict[str, dict[str, Any]] = {
         "model.levels": 5,
         "model.tower_depth": 4,
         "model.reach": 8.0,
+        "model.regions": 256,
         "train.epochs": 100,
         "train.batch_size": 6,
         "train.optimizer": "sgd",

@@ -4,7 +4,7 @@ import math
 import os
 
 from tomo_jax.config.keys import KEYS
-from tomo_jax.config.presets import METHODS, SIZES
+from tomo_jax.config.presets import METHODS, SIZES, TASKS
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 
@@ -19,7 +19,9 @@ def resolve(settings: Settings, *, devices: int, on_cpu: bool) -> Settings:
     else:
         default_size = "paper" if values["data.root"] else "small"
     size = values["size"] or default_size
-    presets = {"size": size, **SIZES[size], **METHODS[values["method"]]}
+    presets = {"size": size, **SIZES[size], **TASKS[values["data.task"]]}
+    # A method of the user's own comes with all of its switches set.
+    presets |= METHODS.get(values["method"], {})
     presets["train.batch_size"] = math.ceil(presets["train.batch_size"] / devices) * devices
     # On a CPU the step needs the cores; one thread keeps up with it.
     presets["data.workers"] = 1 if on_cpu else min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS)

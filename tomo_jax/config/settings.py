@@ -3,13 +3,14 @@
 import difflib
 import os
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
 from tomo_jax.config.keys import KEYS, PATH
+from tomo_jax.config.presets import METHODS
 from tomo_jax.errors import UserError
 
 Settings = dict[str, Any]
@@ -43,23 +44,50 @@ def flatten(config: ConfigDict) -> Settings:
     return flat
 
 
-def read_settings(config: str, overrides: Mapping[str, str]) -> Settings:
-    """The checked settings of a config file, or of a built-in config's name, with overrides."""
+def read_settings(config: str, overrides: Mapping[str, Any]) -> Settings:
+    """The checked settings of a config file, or of a built-in config's name, with overrides.
+
+    If the method is one of the file's `get_methods()`, its keys come between the two.
+    """
     path = _find(config)
     try:
-        from_file = flatten(runpy.run_path(str(path))["get_config"]())
+        program = runpy.run_path(str(path))
+        from_file = flatten(program["get_config"]())
+        own_methods = {
+            name: dict(keys) for name, keys in program.get("get_methods", dict)().items()
+        }
     except Exception as error:  # The file is the user's program, and may raise anything.
         raise UserError(
             f"{path} must define get_config(), returning tomo_jax.config.new_config() with keys "
-            f"set. It failed with {type(error).__name__}: {error}"
+            "set, and may define get_methods(), returning a dict of keys for each name. "
+            f"It failed with {type(error).__name__}: {error}"
         ) from error
-    # A length on the command line replaces the file's, in whichever unit.
-    replaced = _LENGTH_KEYS if _LENGTH_KEYS & overrides.keys() else set()
-    given = {k: v for k, v in from_file.items() if v is not None and k not in replaced}
-    given |= overrides
+    given = {name: value for name, value in from_file.items() if value is not None}
+    method = overrides.get("method", given.get("method"))
+    if taken := [name for name in own_methods if name in METHODS]:
+        raise UserError(f"{path}: get_methods() redefines {taken[0]}. Choose another name.")
+    if method in own_methods:
+        keys = own_methods[method]
+        base = _known_method(keys.get("method", "source_only"), ())
+        given = _overridden(METHODS[base] | given, keys | {"method": method})
+    elif method is not None:
+        _known_method(method, own_methods)
+    given = _overridden(given, overrides)
     if _LENGTH_KEYS.issubset(given):
         raise UserError("Set train.steps or train.epochs, not both.")
     return {name: checked(name, value) for name, value in given.items()}
+
+
+def _overridden(given: Settings, overrides: Mapping[str, Any]) -> Settings:
+    # A new length replaces the old, in whichever unit.
+    replaced = _LENGTH_KEYS if _LENGTH_KEYS & overrides.keys() else set()
+    return {name: value for name, value in given.items() if name not in replaced} | dict(overrides)
+
+
+def _known_method(name: str, own: Iterable[str]) -> str:
+    if name not in METHODS:
+        raise UserError(f"method must be one of {', '.join([*METHODS, *own])}, not {name!r}.")
+    return name
 
 
 def checked(name: str, value: Any) -> Any:

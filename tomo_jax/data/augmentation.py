@@ -37,6 +37,11 @@ class Augmentation:
             _erase(image, rng)
         return to_rgb(image), _moved(labels, zoom, offset, canvas)
 
+    @property
+    def weak(self) -> "Augmentation":
+        """Places an image as this one does from the same generator, and changes nothing else."""
+        return dataclasses.replace(self, gamma=0.0, noise=0.0, erase=0.0)
+
     def _draw_placement(
         self, size: tuple[int, ...], rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import grain
 import numpy as np
@@ -55,6 +55,19 @@ def or_fault(function: Callable[[Any], T]) -> Callable[[Any], T | UserError]:
     return attempt
 
 
+def all_or_faults(function: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
+    """Maps with a progress bar; then raises one error that lists the bad files."""
+    results = [*over_images(in_order(or_fault(function), items, workers=2), title, len(items))]
+    _raise_together([result for result in results if isinstance(result, UserError)])
+    return cast(list[T], results)
+
+
+def _raise_together(faults: Sequence[UserError]) -> None:
+    if faults:
+        # Every slice of a bad volume reports the same fault.
+        raise UserError(listing(dict.fromkeys(map(str, faults)), separator="\n"))
+
+
 def survey(
     records: Sequence[Record],
     workers: int,
@@ -81,8 +94,7 @@ def survey(
         visit(sample)
         digest.update(fingerprint)
         boxes_kept += len(sample.labels.names)
-    if faults:
-        raise UserError(listing(faults, separator="\n"))
+    _raise_together(faults)
     if dropped := sum(len(record.class_names) for record in records) - boxes_kept:
         where = f"the set that starts with {records[0].pixels}"
         if not boxes_kept:

@@ -1,5 +1,6 @@
 """The Grain pipeline of (labelled, unlabelled) pairs."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ class Batch(NamedTuple):
     """bool [batch, n]; false for padding."""
     unlabelled: Any
     """uint8 like `images`, or None when no loss looks at the target."""
+    unlabelled_weak: Any = None
+    """For a teacher: `unlabelled` placed alike, but with no change of tone and nothing erased."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Pipeline:
     equilibrium: Equilibrium | None
     yields_unlabelled: bool
     """False when the target only lends its histograms."""
+    yields_weak_view: bool
     batch_size: int
     seed: int
 
@@ -81,12 +85,16 @@ class Pipeline:
         source_rng, target_rng, matching_rng = np.random.default_rng([self.seed, position]).spawn(3)
         canvas = self.labelled.sizing.canvas
         image, labels = self.labelled[indices[0]]
-        unlabelled = None
+        unlabelled = weak = None
         if self.unlabelled:
             target: Sample = self.unlabelled[indices[1]]
             other = target.image
             if self.equilibrium:
                 image, other = self.equilibrium(image, other, matching_rng)
+            if self.yields_weak_view:
+                # A copy of the generator draws the same placement.
+                same_rng = copy.deepcopy(target_rng)
+                weak, _ = self.augmentation.weak(other, target.labels, canvas, same_rng)
             if self.yields_unlabelled:
                 unlabelled, _ = self.augmentation(other, target.labels, canvas, target_rng)
         image, labels = self.augmentation(image, labels, canvas, source_rng)
@@ -95,4 +103,4 @@ class Pipeline:
         boxes, class_ids = np.zeros((box_slots, 4), np.float32), np.zeros(box_slots, np.int32)
         boxes[:count] = labels.boxes
         class_ids[:count] = [self.classes.index(name) for name in labels.names]
-        return Batch(image, boxes, class_ids, np.arange(box_slots) < count, unlabelled)
+        return Batch(image, boxes, class_ids, np.arange(box_slots) < count, unlabelled, weak)

@@ -1,15 +1,20 @@
 """What every reader returns."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tomo_jax.data.pixels.planes import Plane
+
 
 class Pixels(Protocol):
     """Where an image comes from. `str()` names it in messages."""
+
+    @property
+    def place(self) -> str:
+        """The same for all images of one file, however its path is spelt."""
 
     def read(self) -> np.ndarray:
         """uint8 [height, width, 1 or 3], RGB. Raises `UserError` if it cannot."""
@@ -41,13 +46,22 @@ class Labels(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Record:
     name: str
-    """The image's name within its set."""
+    """The name of the image's file within its set."""
     pixels: Pixels
     labels: Labels | None = None
     """None for an unlabelled image, which is not the same as one with no box."""
     stated_size: tuple[int, int] | None = None
     """Height and width, if a label file gives them."""
     patient: str | None = None
+    frame: int | None = None
+    """The image's index in a volume or video."""
+    plane: Plane | None = None
+    """How a slice's pixels, and so its boxes, differ from the stored ones."""
+
+    @property
+    def group(self) -> str:
+        """Images of one group are not independent: they share a split, and resample together."""
+        return self.name if self.patient is None else self.patient
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -56,6 +70,6 @@ class Record:
 
 
 def without(records: Iterable[Record], others: Iterable[Record]) -> list[Record]:
-    """The records whose image is not among the others', however the two paths are spelt."""
-    places = {os.path.realpath(str(other.pixels)) for other in others}
-    return [record for record in records if os.path.realpath(str(record.pixels)) not in places]
+    """The records that come from none of the others' files."""
+    places = {other.pixels.place for other in others}
+    return [record for record in records if record.pixels.place not in places]

@@ -12,7 +12,7 @@ import numpy as np
 
 from tomo_jax.data.histogram import match_histogram
 from tomo_jax.data.loading import Sample, decode, in_order, or_fault
-from tomo_jax.data.pixels import ImageArray, ImageFile
+from tomo_jax.data.pixels.images import ImageArray, ImageFile
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
 from tomo_jax.evaluation.detections import Detections

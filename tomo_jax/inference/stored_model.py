@@ -9,6 +9,7 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
+from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.errors import UserError
 from tomo_jax.models.detector import Architecture
@@ -42,6 +43,7 @@ class ModelCard:
     classes: list[str]
     class_map: dict[str, str]
     architecture: Architecture
+    reading: Reading
     sizing: Sizing
     reference_histogram: ReferenceHistogram | None
     decoding: Decoding
@@ -76,6 +78,7 @@ def read_model(folder: Path) -> tuple[ModelCard, dict[str, Any]]:
         reference = stored["reference_histogram"]
         parts: dict[str, Any] = {
             "architecture": Architecture(**stored["architecture"]),
+            "reading": Reading(**stored["reading"]),
             "sizing": Sizing(**stored["sizing"]),
             "reference_histogram": reference and ReferenceHistogram(**reference),
             "decoding": Decoding(**stored["decoding"]),

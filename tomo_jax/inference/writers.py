@@ -1,15 +1,14 @@
 """Writes detections as COCO and CSV."""
 
-import csv
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tomo_jax.evaluation.detections import Detections
-from tomo_jax.runtime.files import replacing
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from tomo_jax.inference.predictor import Prediction
+from tomo_jax.runtime.files import replacing, write_table
 
 
 class ImageResult(NamedTuple):
@@ -17,6 +16,17 @@ class ImageResult(NamedTuple):
     height: int
     width: int
     detections: Detections
+    frame: int | None
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> "ImageResult":
+        """In the pixels of the file, where a slice may lie otherwise than it is viewed."""
+        record, sample, found = prediction
+        height, width = sample.image.shape[:2]
+        if record.plane:
+            height, width = record.plane.stored_size
+            found = found._replace(boxes=record.plane.boxes_as_stored(found.boxes))
+        return cls(record.name, height, width, found, record.frame)
 
     def rows(self) -> list[tuple[str, float, list[float]]]:
         """Class, score and xyxy corners of each box, rounded as the files hold them."""
@@ -32,7 +42,8 @@ def write_coco(path: Path, results: Sequence[ImageResult], classes: Sequence[str
     images, annotations = [], []
     for image_id, result in enumerate(results, 1):
         size = {"width": result.width, "height": result.height}
-        images.append({"id": image_id, "file_name": result.file_name, **size})
+        frame = {} if result.frame is None else {"frame": result.frame}
+        images.append({"id": image_id, "file_name": result.file_name, **size, **frame})
         for name, score, (left, top, right, bottom) in result.rows():
             width, height = round(right - left, 2), round(bottom - top, 2)
             annotations.append(
@@ -55,17 +66,10 @@ def write_coco(path: Path, results: Sequence[ImageResult], classes: Sequence[str
 
 
 def write_csv(path: Path, results: Sequence[ImageResult]) -> None:
-    with (
-        replacing(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(["file_name", "class", "score", "x_min", "y_min", "x_max", "y_max"])
-        for result in results:
-            for name, score, corners in result.rows():
-                writer.writerow([_as_text(result.file_name), _as_text(name), score, *corners])
-
-
-def _as_text(cell: str) -> str:
-    """Stops a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+    header = ["file_name", "class", "score", "x_min", "y_min", "x_max", "y_max", "frame"]
+    rows = (
+        [result.file_name, name, score, *corners, result.frame]
+        for result in results
+        for name, score, corners in result.rows()
+    )
+    write_table(path, itertools.chain([header], rows))

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from tomo_jax.models.backbones.resnet import ResNet
+from tomo_jax.models.backbones.catalogue import build_backbone
+from tomo_jax.models.faster_rcnn.network import FasterRCNN
 from tomo_jax.models.fcos.network import FCOS
 from tomo_jax.models.fpn import FPN, Pyramid
 from tomo_jax.models.head import Candidates, Head
@@ -27,6 +28,7 @@ class Architecture:
     levels: int
     tower_depth: int
     reach: float
+    regions: int
 
 
 class Detector(nn.Module):
@@ -36,14 +38,21 @@ class Detector(nn.Module):
 
     def setup(self) -> None:
         shape = self.architecture
-        self.backbone = ResNet(shape.backbone)
+        self.backbone = build_backbone(shape.backbone)
         self.fpn = FPN(shape.channels, shape.levels)
-        self.head: Head = FCOS(self.classes, shape.tower_depth, shape.reach)
+        self.head: Head = (
+            FCOS(self.classes, shape.tower_depth, shape.reach)
+            if shape.head == "fcos"
+            else FasterRCNN(self.classes, shape.reach, shape.regions)
+        )
+
+    def stages(self, images: UInt8[Array, "batch height width 3"]) -> list[Array]:
+        """The backbone's features of RGB images whose sides are multiples of 32."""
+        normalised = (images.astype(jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        return self.backbone(normalised.astype(self.dtype))
 
     def pyramid(self, images: UInt8[Array, "batch height width 3"]) -> Pyramid:
-        """Features of RGB images whose sides are multiples of 32."""
-        normalised = (images.astype(jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
-        return self.fpn(self.backbone(normalised.astype(self.dtype))[1:])
+        return self.fpn(self.stages(images)[1:])
 
     def __call__(self, images: UInt8[Array, "batch height width 3"]) -> Candidates:
         pyramid = self.pyramid(images)

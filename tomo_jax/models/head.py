@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from tomo_jax.models.fpn import Pyramid
 
@@ -14,6 +14,16 @@ class Boxes(NamedTuple):
     labels: Int[Array, "*batch n"]
     scores: Float[Array, "*batch n"]
     """One for ground truth, the confidence for a detection, zero for padding."""
+
+
+class Truth(NamedTuple):
+    """What a head is taught."""
+
+    boxes: Float[Array, "*batch n 4"]
+    labels: Int[Array, "*batch n"]
+    valid: Bool[Array, "*batch n"]
+    complete: Bool[Array, "*batch classes"]
+    """Whether all of a class's structures have a box. If not, what has none may still be one."""
 
 
 class Candidates(NamedTuple):
@@ -30,7 +40,7 @@ class Head(Protocol):
     def __call__(self, pyramid: Pyramid) -> Any:
         """The head's dense outputs."""
 
-    def losses(self, pyramid: Pyramid, outputs: Any, truth: Boxes, key: Array) -> dict[str, Array]:
+    def losses(self, pyramid: Pyramid, outputs: Any, truth: Truth, key: Array) -> dict[str, Array]:
         """Named scalar losses, normalised over the global batch."""
 
     def candidates(self, pyramid: Pyramid, outputs: Any) -> Candidates: ...

@@ -8,6 +8,8 @@ from tomo_jax.ops.convolution import convolve
 
 CONSTANTS = "constants"
 """The variable collection of what is never trained."""
+SMALL_WEIGHTS = nn.initializers.normal(0.01)
+_CHANNELS_A_GROUP = 8
 
 
 class Conv(nn.Module):
@@ -44,6 +46,22 @@ class ConvFrozenNorm(nn.Module):
         shift = self.variable(CONSTANTS, "shift", jnp.zeros, self.features, "f4")
         y = convolve(x, kernel.astype(x.dtype), self.stride)
         return y * _per_channel(scale.value, x) + _per_channel(shift.value, x)
+
+
+class Tower(nn.Module):
+    """Convolutions with group norms, which keep the width."""
+
+    depth: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for layer in range(self.depth):
+            x = Conv(x.shape[-1], kernel_init=SMALL_WEIGHTS, name=f"conv{layer}")(x)
+            norm = nn.GroupNorm(
+                x.shape[-1] // _CHANNELS_A_GROUP, epsilon=1e-5, dtype=x.dtype, name=f"norm{layer}"
+            )
+            x = nn.relu(norm(x))
+        return x
 
 
 def _per_channel(values: Array, like: Array) -> Array:

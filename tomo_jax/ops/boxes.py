@@ -10,6 +10,10 @@ def area(boxes: Float[Array, "*n 4"]) -> Float[Array, "*n"]:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
+def sides(boxes: Float[Array, "*n 4"]) -> Float[Array, "*n 2"]:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
 def centre(boxes: Float[Array, "*n 4"]) -> Float[Array, "*n 2"]:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
@@ -20,8 +24,8 @@ def side_distances(points: Float[Array, "... 2"], boxes: Float[Array, "... 4"]) 
 
 
 def _overlap_and_union(a: Array, b: Array) -> tuple[Array, Array]:
-    sides = jnp.minimum(a[..., 2:], b[..., 2:]) - jnp.maximum(a[..., :2], b[..., :2])
-    overlap = jnp.maximum(sides[..., 0], 0) * jnp.maximum(sides[..., 1], 0)
+    shared = jnp.minimum(a[..., 2:], b[..., 2:]) - jnp.maximum(a[..., :2], b[..., :2])
+    overlap = jnp.maximum(shared[..., 0], 0) * jnp.maximum(shared[..., 1], 0)
     return overlap, area(a) + area(b) - overlap
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from tomo_jax.data.pixels import OVERLAY_MARKER
+from tomo_jax.data.pixels.finding import OVERLAY_MARKER
 from tomo_jax.data.sizing import to_rgb
 from tomo_jax.inference.predictor import Prediction
 
-_LEAST_SCORE = 0.5
+LEAST_SCORE = 0.5
 _LEAST_WIDTH = 640  # Smaller images are enlarged, so that captions do not hide the anatomy.
 _GOLDEN_RATIO = 0.618
 
@@ -27,9 +27,9 @@ def write_overlay(path: Path, prediction: Prediction, classes: Sequence[str]) ->
     for box in truth.boxes * zoom:
         draw.rectangle(box.tolist(), outline="white")
     found = prediction.detections
-    shown = [entry for entry in zip(*found, strict=True) if entry[1] >= _LEAST_SCORE]
+    shown = [entry for entry in zip(*found, strict=True) if entry[1] >= LEAST_SCORE]
     for box, score, name in reversed(shown):
-        colour = _colour(classes.index(name))
+        colour = class_colour(classes.index(name))
         left, top, right, bottom = (box * zoom).tolist()
         draw.rectangle((left, top, right, bottom), outline=colour, width=round(2 * unit))
         caption = f"{name} {score:.2f}"
@@ -40,5 +40,5 @@ def write_overlay(path: Path, prediction: Prediction, classes: Sequence[str]) ->
     image.save(path, compress_level=1)
 
 
-def _colour(index: int) -> tuple[int, ...]:
+def class_colour(index: int) -> tuple[int, ...]:
     return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(index * _GOLDEN_RATIO % 1, 0.65, 1))

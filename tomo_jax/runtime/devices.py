@@ -29,6 +29,10 @@ class Devices:
         return self.mesh.devices.flat[0].device_kind
 
     @property
+    def summary(self) -> str:
+        return f"{self.count} × {self.kind}"
+
+    @property
     def on_cpu(self) -> bool:
         return self.mesh.devices.flat[0].platform == "cpu"
 

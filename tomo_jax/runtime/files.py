@@ -1,12 +1,19 @@
-"""Files that are whole or absent, and versioned JSON."""
+"""Files that are whole or absent: text, versioned JSON, arrays and CSV."""
 
 import contextlib
+import csv
 import json
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tomo_jax.errors import UserError
+
+T = TypeVar("T")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextlib.contextmanager
@@ -23,9 +30,40 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n")
+        partial.write_text(text, "utf-8", "backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_arrays(path: Path, arrays: Any) -> None:
+    """Stores a NamedTuple of arrays."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays._asdict())
+
+
+def read_arrays(path: Path, kind: type[T]) -> T:
+    try:
+        with np.load(path) as arrays:
+            return kind(**arrays)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is damaged. Delete it, and run the same command again.") from error
+
+
+def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    """CSV, in which a spreadsheet runs no text as a formula."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        csv.writer(file).writerows(map(as_text, row) for row in rows)
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tomo_jax.errors import UserError
 from tomo_jax.runtime.files import read_versioned_json, write_json
 
 RUN_FORMAT = 1
-"""Covers run.json and the layout of checkpoints."""
+"""Covers run.json, the layout of checkpoints, and the .npz files."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,13 +44,33 @@ class RunFolder:
         """The only place for users' pixels, paths and patient ids."""
         return self.path / "private"
 
+    def matches(self, scored_set: str) -> Path:
+        return self.path / "matches" / f"{scored_set}.npz"
+
+    @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    @property
+    def private_figures(self) -> Path:
+        return self.private / "figures"
+
+    @property
+    def embedding(self) -> Path:
+        return self.figures / "embedding.npz"
+
+    @property
+    def examples(self) -> Path:
+        return self.private_figures / "detections.npz"
+
     def read_description(self) -> dict[str, Any] | None:
         """None if the folder holds no run. Refuses one where a run would replace others' files."""
         if self.description.exists():
             return read_versioned_json(self.description, RUN_FORMAT)
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The workdir {self.path} is a file. Choose another --workdir.")
-        for entry in (self.model, self.results, self.checkpoints, self.tensorboard, self.private):
+        folders = self.model, self.checkpoints, self.tensorboard, self.figures, self.private
+        for entry in (self.results, *folders):
             if entry.exists():
                 raise UserError(
                     f"{self.path} holds {entry.name} but no run.json, so it is not a run that can "

@@ -8,16 +8,22 @@ import flax.linen as nn
 import numpy as np
 from ml_collections import ConfigDict
 
+from tomo_jax.adaptation.adversarial import DomainAdversary
+from tomo_jax.adaptation.m3.global_structure import GlobalStructureMatching
+from tomo_jax.adaptation.m3.substructure import SubstructureMatching
 from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
 from tomo_jax.adaptation.tomo.morphology import MorphologyTransfer
 from tomo_jax.adaptation.tomo.topology import TopologyTransfer
+from tomo_jax.config.presets import PARTS
 from tomo_jax.data.augmentation import Augmentation
+from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.histogram import histogram
 from tomo_jax.data.loading import ImageSet, typical_sizes
 from tomo_jax.data.pipeline import Equilibrium, Pipeline
+from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.errors import UserError
 from tomo_jax.inference.stored_model import Decoding, ModelCard, ReferenceHistogram
@@ -27,6 +33,13 @@ from tomo_jax.training.optimizer import build_optimizer, learning_rate_schedule
 from tomo_jax.training.step import Trainer
 
 
+def build_task(config: ConfigDict) -> Task:
+    data = config.data
+    reading = _from_section(Reading, data)
+    task = load_task(data.task, data.root, data.source, data.target, data.class_map, reading)
+    return task.without_held_out_target() if data.hold_out_target else task
+
+
 def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
     """Reads every training image, so that a bad one is found now."""
     data = config.data
@@ -34,9 +47,9 @@ def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
     labelled = domain.labelled("train")
     if not any(record.class_names for record in labelled):
         raise UserError(f"{domain.origin} has no box to train on.")
-    has_terms = config.tkt.enabled or config.mkt.enabled
+    sees_target = any(config[part].enabled for part in PARTS if part != "ne")
     streams = [labelled]
-    if has_terms or config.ne.enabled:
+    if sees_target or config.ne.enabled:
         if not task.unlabelled:
             raise UserError(
                 "There is no target image to adapt on. Set --config.data.target to a folder of "
@@ -54,7 +67,8 @@ def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
         classes=task.classes,
         augmentation=Augmentation(**config.augment, flip=data.flip),
         equilibrium=_from_section(Equilibrium, config.ne) if config.ne.enabled else None,
-        yields_unlabelled=has_terms,
+        yields_unlabelled=sees_target,
+        yields_weak_view=config.teacher.enabled,
         batch_size=config.train.batch_size,
         seed=config.seed,
     )
@@ -69,8 +83,9 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     )
     detector = Detector(_from_section(Architecture, config.model), len(counts), dtype)
     schedule = learning_rate_schedule(train.learning_rate, train.steps, train.warmup)
+    teacher_weight = config.teacher.weight if config.teacher.enabled else None
     return Trainer(
-        objective=Objective(detector, _build_terms(config, counts), labeller),
+        objective=Objective(detector, _build_terms(config, counts), labeller, teacher_weight),
         optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
         schedule=schedule,
         frozen_stages=config.model.frozen_stages,
@@ -79,13 +94,18 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     )
 
 
-def _build_terms(config: ConfigDict, counts: Sequence[int]) -> dict[str, nn.Module]:
-    adapt, tkt, mkt = config.adapt, config.tkt, config.mkt
+def _build_terms(config: ConfigDict, counts: tuple[int, ...]) -> dict[str, nn.Module]:
+    data, adapt, tkt, mkt = config.data, config.adapt, config.tkt, config.mkt
     sampler = NodeSampler(len(counts), max(counts), tuple(range(adapt.grid - 2, adapt.grid + 1)))
+    # GM's graph spans all structures, so it takes fewer nodes from each.
+    coarse_sampler = dataclasses.replace(sampler, grids=sampler.grids[:2])
     matcher = Matcher(adapt.epsilon, adapt.iterations)
     terms = {
         "tkt": TopologyTransfer(sampler, matcher, tkt.weight, tkt.bank_momentum, tkt.class_cost),
         "mkt": MorphologyTransfer(sampler, matcher, mkt.weight, mkt.edge_norm),
+        "sm": SubstructureMatching(counts, config.sm.weight, data.any_angle, data.flip),
+        "gm": GlobalStructureMatching(coarse_sampler, matcher, config.gm.weight),
+        "adversarial": DomainAdversary(config.adversarial.weight, config.model.tower_depth),
     }
     return {name: term for name, term in terms.items() if config[name].enabled}
 
@@ -100,6 +120,7 @@ def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> Mode
         classes=list(task.classes),
         class_map=task.class_map,
         architecture=_from_section(Architecture, config.model),
+        reading=task.reading,
         sizing=images.sizing,
         reference_histogram=reference,
         decoding=_from_section(Decoding, config.detect),

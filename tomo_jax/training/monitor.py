@@ -12,6 +12,14 @@ from tomo_jax.progress import refresh_seconds
 from tomo_jax.runtime.event_log import EventLog
 from tomo_jax.training.step import Scalars
 
+_SHOWN = {
+    "loss": "loss",
+    **{term: f"{term}/transport" for term in ("tkt", "mkt", "gm")},
+    "sm": "sm/angles",
+    "domain": "adversarial/domain",
+    "teacher": "teacher/class",
+    "pseudo": "target/pseudo_labels",
+}
 log = logging.getLogger(__name__)
 
 
@@ -42,8 +50,8 @@ class Monitor:
         if adapting and means.get("target/pseudo_labels") == 0 and not self._warned:
             self._warned = True
             log.warning(
-                "Step %d: no pseudo-labels. No target box scores above adapt.threshold, so TKT and "
-                "MKT are not adapting.",
+                "Step %d: no pseudo-labels. No target box scores above adapt.threshold, so the "
+                "losses that need target boxes are not adapting.",
                 step,
             )
         return means
@@ -57,6 +65,4 @@ class Monitor:
 
 
 def _headline(means: Mapping[str, float]) -> dict[str, str]:
-    shown = {"loss": "loss", "tkt": "tkt/transport", "mkt": "mkt/transport"}
-    shown["pseudo"] = "target/pseudo_labels"
-    return {title: f"{means[name]:.3g}" for title, name in shown.items() if name in means}
+    return {title: f"{means[name]:.3g}" for title, name in _SHOWN.items() if name in means}

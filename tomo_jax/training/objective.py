@@ -10,72 +10,89 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
-from tomo_jax.adaptation.term import MEMORY, View
+from tomo_jax.adaptation.term import MEMORY, StructureGraphs, View
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.models.detector import Detector
-from tomo_jax.models.head import Boxes
+from tomo_jax.models.head import Boxes, Candidates, Truth
 from tomo_jax.training.state import Variables
+
+
+class Weights(NamedTuple):
+    """What the objective reads of the state."""
+
+    detector: Variables
+    terms: Variables
+    memory: Variables
+    teacher: Variables
+    """The detector's averaged variables, which only a run with a teacher reads."""
 
 
 class Evaluation(NamedTuple):
     losses: dict[str, Array]
     diagnostics: dict[str, Array]
     memory: Variables
+    target_boxes: Boxes | None
+    graphs: dict[str, StructureGraphs]
+    """By term. Like `target_boxes`, only figures use them."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """The detection losses on the labelled stream, plus every adaptation term's."""
+    """The detection losses on the labelled stream, plus the teacher's and every term's."""
 
     detector: Detector
     terms: Mapping[str, nn.Module]
     """Modules that follow `Term`, by name."""
     pseudo_labeller: PseudoLabeller
+    teacher_weight: float | None
+    """The weight of the detection losses on a teacher's boxes. None: the student labels."""
 
-    def init(self, key: Array) -> tuple[Variables, Variables, Variables]:
-        """The detector's variables, the terms' weights and the terms' memory."""
-        detector_key, *term_keys = (jax.random.fold_in(key, i) for i in range(len(self.terms) + 1))
+    @property
+    def sees_target(self) -> bool:
+        return bool(self.terms) or self.teacher_weight is not None
+
+    def init(self, key: Array) -> Weights:
+        detector_key, *term_keys = self._keys(key)
         # No variable depends on the size of the image or the batch.
         image = jnp.zeros((1, 32, 32, 3), jnp.uint8)
         variables = dict(self.detector.init(detector_key, image))
         weights, memory = {}, {}
         if self.terms:
-            batch = Batch(
-                image, jnp.zeros((1, 1, 4)), jnp.zeros((1, 1), int), jnp.ones((1, 1)), image
-            )
-            _, *views = nn.apply(self._forward, self.detector)(variables, batch, jnp.array(0), key)
+            boxes = jnp.zeros((1, 1, 4)), jnp.zeros((1, 1), int), jnp.ones((1, 1), bool)
+            forward, step = nn.apply(self._forward, self.detector), jnp.array(0)
+            _, *views = forward(variables, Batch(image, *boxes, image), None, step, key)
             for (name, term), term_key in zip(self.terms.items(), term_keys, strict=True):
-                initial = term.init(term_key, *views, jnp.array(0), key)
+                initial = term.init(term_key, *views, step, key)
                 weights[name], memory[name] = initial.get("params", {}), initial.get(MEMORY, {})
-        return variables, weights, memory
+        return Weights(variables, weights, memory, variables)
 
-    def __call__(
-        self,
-        variables: Variables,
-        term_weights: Variables,
-        memory: Variables,
-        batch: Batch,
-        step: Array,
-        key: Array,
-    ) -> Evaluation:
-        head_key, *term_keys = (jax.random.fold_in(key, i) for i in range(len(self.terms) + 1))
+    def __call__(self, weights: Weights, batch: Batch, step: Array, key: Array) -> Evaluation:
+        head_key, *term_keys = self._keys(key)
+        taught = None
+        if self.teacher_weight is not None:
+            taught = self.detector.apply(weights.teacher, batch.unlabelled_weak)
         forward = nn.apply(self._forward, self.detector)
-        head_losses, source, target = forward(variables, batch, step, head_key)
-        losses, diagnostics, new_memory = _prefixed("detect", head_losses), {}, {}
+        losses, source, target = forward(weights.detector, batch, taught, step, head_key)
+        diagnostics, memory, graphs = {}, {}, {}
         if target:
             diagnostics["target/pseudo_labels"] = (target.boxes.scores > 0).sum(1).mean()
         for (name, term), term_key in zip(self.terms.items(), term_keys, strict=True):
-            own = {"params": term_weights[name], MEMORY: memory[name]}
+            own = {"params": weights.terms[name], MEMORY: weights.memory[name]}
             result, changed = term.apply(own, source, target, step, term_key, mutable=MEMORY)
             losses |= _prefixed(name, result.losses)
             diagnostics |= _prefixed(name, result.diagnostics)
-            new_memory[name] = changed.get(MEMORY, {})
-        return Evaluation(losses, diagnostics, new_memory)
+            memory[name] = changed.get(MEMORY, {})
+            if result.graphs:
+                graphs[name] = result.graphs
+        return Evaluation(losses, diagnostics, memory, target and target.boxes, graphs)
+
+    def _keys(self, key: Array) -> list[Array]:
+        return [jax.random.fold_in(key, i) for i in range(len(self.terms) + 1)]
 
     def _forward(
-        self, detector: Detector, batch: Batch, step: Array, key: Array
+        self, detector: Detector, batch: Batch, taught: Candidates | None, step: Array, key: Array
     ) -> tuple[dict[str, Array], View, View | None]:
-        streams = [batch.images, batch.unlabelled] if self.terms else [batch.images]
+        streams = [batch.images, batch.unlabelled] if self.sees_target else [batch.images]
         # One pass over both streams. Interleaving, unlike concatenating, moves no image between
         # devices.
         both = detector.pyramid(jnp.stack(streams, 1).reshape(-1, *batch.images.shape[1:]))
@@ -83,14 +100,28 @@ class Objective:
             {s: x.reshape(-1, len(streams), *x.shape[1:])[:, i] for s, x in both.items()}
             for i in range(len(streams))
         ]
-        head = detector.head
-        truth = Boxes(batch.boxes, batch.labels, batch.valid.astype(jnp.float32))
-        source, target = View(pyramids[0], head(pyramids[0]), truth), None
-        if self.terms:
-            outputs = head(pyramids[1])
-            boxes = self.pseudo_labeller(head.candidates(pyramids[1], outputs), step)
-            target = View(pyramids[1], outputs, boxes)
-        return head.losses(source.pyramid, source.outputs, truth, key), source, target
+        head, labeller = detector.head, self.pseudo_labeller
+        truth = Truth(
+            batch.boxes,
+            batch.labels,
+            batch.valid,
+            jnp.ones((len(batch.boxes), detector.classes), bool),
+        )
+        labelled = Boxes(batch.boxes, batch.labels, batch.valid.astype(jnp.float32))
+        source = View(pyramids[0], head(pyramids[0]), labelled)
+        losses = _prefixed("detect", head.losses(source.pyramid, source.outputs, truth, key))
+        if not self.sees_target:
+            return losses, source, None
+
+        outputs = head(pyramids[1])
+        candidates = head.candidates(pyramids[1], outputs)
+        target = View(pyramids[1], outputs, labeller(taught or candidates, step), candidates)
+        if taught and self.teacher_weight:
+            lesson = labeller.as_truth(taught)
+            learnt = head.losses(target.pyramid, outputs, lesson, jax.random.fold_in(key, 1))
+            weight = self.teacher_weight * labeller.ramp(step)
+            losses |= {f"teacher/{name}": weight * loss for name, loss in learnt.items()}
+        return losses, source, target
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

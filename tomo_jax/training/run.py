@@ -1,10 +1,11 @@
-"""A whole run: check the input, train or resume, write the model, score it."""
+"""A whole run: check the input, train or resume, write the model, score it, draw it."""
 
 import contextlib
 import dataclasses
+import functools
+import json
 import logging
 import math
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,7 +14,6 @@ from ml_collections import ConfigDict
 from tomo_jax.anatomy.counts import usual_counts
 from tomo_jax.config.resolution import check_batch, resolve
 from tomo_jax.config.settings import Settings, flatten, nest
-from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.pipeline import Pipeline
 from tomo_jax.errors import UserError
@@ -25,34 +25,18 @@ from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import write_json
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training import identity
-from tomo_jax.training.assembly import build_model_card, build_pipeline, build_trainer
+from tomo_jax.training.assembly import build_model_card, build_pipeline, build_task, build_trainer
 from tomo_jax.training.loop import Loop
 from tomo_jax.training.monitor import Monitor
 from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
+from tomo_jax.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def train(settings: Settings, workdir: Path) -> dict[str, Any] | None:
-    """Trains or resumes the run in `workdir`. Returns its results, or None if it is paused."""
-    run = _prepare(settings, RunFolder(workdir), Devices.all())
-    with run.folder.locked():
-        state, notes = run.fit()
-        card = dataclasses.replace(run.card, step=int(state.step))
-        write_model(run.folder.model, card, jax.device_get(state.averaged_variables))
-        log.info("Wrote %s to %s.", card.summary, run.folder.model)
-        if card.step < card.planned_steps:
-            log.info("Paused. The same command without train.stop_after finishes the run.")
-            return None
-        results = run.results(notes | {"skipped_steps": int(state.skipped)})
-        write_json(run.folder.results, results)
-    log.info("Wrote %s.", run.folder.results)
-    return results
-
-
 @dataclasses.dataclass(frozen=True)
-class _Run:
+class Run:
     """A run whose input has passed every check."""
 
     config: ConfigDict
@@ -64,11 +48,91 @@ class _Run:
     card: ModelCard
     description: dict[str, Any]
 
-    def fit(self) -> tuple[TrainState, dict[str, Any]]:
-        config, train = self.config, self.config.train
+    @classmethod
+    def prepare(cls, settings: Settings, folder: RunFolder) -> "Run":
+        """Reads and checks everything that the user gave. Compiles and writes nothing."""
+        devices = Devices.all()
+        values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu)
+        if stored := folder.read_description():
+            values = identity.resume_config(stored, values, settings, folder.path)
+        config = nest(values)
+        data, train = config.data, config.train
+        check_batch(train.batch_size, devices.count)
+
+        task = build_task(config)
+        if data.task == "custom" and "size" not in settings and not stored:
+            log.info("No size is set: using %s, the default on %s.", config.size, devices.kind)
+        pipeline = build_pipeline(config, task)
+        scoring = Scoring.checked(task, data.workers)
+        if train.steps is None:
+            train.steps = math.ceil(train.epochs * len(pipeline.labelled) / train.batch_size)
+
+        fingerprints = {
+            "classes": list(task.classes),
+            "labelled_images": pipeline.labelled.fingerprint,
+            "unlabelled_images": pipeline.unlabelled.fingerprint if pipeline.unlabelled else None,
+            "canvas_sides": list(pipeline.labelled.sizing.canvas),
+        }
+        if stored:
+            identity.require_same_data(stored, fingerprints, folder.path)
+            scoring.require_same_sets(folder.results)
+        description = stored or identity.describe(flatten(config), settings, fingerprints)
+        card = build_model_card(config, task, pipeline)
+        return cls(config, folder, devices, task, pipeline, scoring, card, description)
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
         images = (record.class_names for record in self.pipeline.labelled.records)
         counts = usual_counts(images, self.task.classes)
-        trainer = build_trainer(config, counts, self.devices.dtype(train.precision))
+        return build_trainer(self.config, counts, self.devices.dtype(self.config.train.precision))
+
+    def train(self) -> dict[str, Any] | None:
+        """Trains or resumes. Returns the results, or None if the run is paused."""
+        self._announce()
+        folder = self.folder
+        with folder.locked():
+            state, notes = self._fit()
+            card = dataclasses.replace(self.card, step=int(state.step))
+            write_model(folder.model, card, jax.device_get(state.averaged_variables))
+            log.info("Wrote %s to %s.", card.summary, folder.model)
+            if card.step < card.planned_steps:
+                log.info("Paused. The same command without train.stop_after finishes the run.")
+                return None
+            predictor = Predictor.load(folder.path)  # The model is scored as it lies on disk.
+            results = self._results(predictor, notes | {"skipped_steps": int(state.skipped)})
+            write_json(folder.results, results)
+            log.info("Wrote %s.", folder.results)
+            if self.config.train.figures:
+                self._draw(predictor, state)
+        return results
+
+    def finished_results(self) -> dict[str, Any] | None:
+        """The stored results, if `train` has nothing to add to the folder."""
+        folder, sets = self.folder, self.scoring.sets
+        written = [folder.results, *map(folder.matches, sets)]
+        written += [folder.embedding] if self.config.train.figures else []
+        if not all(path.exists() for path in written):
+            return None
+        results = json.loads(folder.results.read_bytes())
+        return results if results["scored_sets"] == self.scoring.fingerprints else None
+
+    def _announce(self) -> None:
+        config, pipeline = self.config, self.pipeline
+        if self.task.synthetic:
+            log.info("The data is the built-in phantom. All results are SYNTHETIC.")
+        for note in self.task.notes:
+            log.info("%s", note)
+        log.info(
+            "%s at size %s: %d steps with a batch of %d at %d×%d on %s; %d labelled and %d "
+            "unlabelled images; classes %s.",
+            *(config.method, config.size, config.train.steps, config.train.batch_size),
+            *pipeline.labelled.sizing.canvas,
+            *(self.devices.summary, len(pipeline.labelled), len(pipeline.unlabelled or ())),
+            ", ".join(self.task.classes),
+        )
+
+    def _fit(self) -> tuple[TrainState, dict[str, Any]]:
+        config, train, trainer = self.config, self.config.train, self.trainer
         backbone = None
         notes: dict[str, Any] = {}
         if not Checkpoints.exist(self.folder.checkpoints):
@@ -83,6 +147,7 @@ class _Run:
             self.folder.write_description(self.description)
         elif stored | self.description != stored:
             raise UserError(f"Another job has just started a different run in {self.folder.path}.")
+        write_json(self.folder.private / "splits.json", self.task.members())
 
         with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
             if checkpoints.latest_step is None:
@@ -117,9 +182,7 @@ class _Run:
         predictor = Predictor(self.card, jax.device_get(state.averaged_variables))
         return self.scoring.validate(predictor, int(state.step))
 
-    def results(self, notes: dict[str, Any]) -> dict[str, Any]:
-        """Scores the model as it lies on disk."""
-        predictor = Predictor.load(self.folder.path)
+    def _results(self, predictor: Predictor, notes: dict[str, Any]) -> dict[str, Any]:
         adapted_on = self.task.unlabelled if self.pipeline.unlabelled else []
         return {
             "method": self.config.method,
@@ -128,51 +191,17 @@ class _Run:
             "steps": self.config.train.steps,
             "skipped_steps": notes["skipped_steps"],
             "step_seconds": notes["step_seconds"],
-            "devices": f"{self.devices.count} × {self.devices.kind}",
+            "devices": self.devices.summary,
             "synthetic": self.task.synthetic,
-            **self.scoring.results(predictor, adapted_on, self.folder.private),
+            "data_notes": self.task.notes,
+            **self.scoring.results(predictor, adapted_on, self.folder),
             "last_scalars": notes["scalars"],
         }
 
+    def _draw(self, predictor: Predictor, state: TrainState) -> None:
+        # Imported only now: matplotlib and scikit-learn would delay the first step.
+        from tomo_jax.training.figures import write_figures, write_topology
 
-def _prepare(settings: Settings, folder: RunFolder, devices: Devices) -> _Run:
-    """Reads and checks everything that the user gave. Compiles and writes nothing."""
-    values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu)
-    if stored := folder.read_description():
-        values = identity.resume_config(stored, values, settings, folder.path)
-    config = nest(values)
-    data, train = config.data, config.train
-    check_batch(train.batch_size, devices.count)
-
-    task = load_task(data.task, data.root, data.source, data.target, data.class_map)
-    if task.synthetic:
-        log.info("No data.root is set: using the built-in phantom. All results are SYNTHETIC.")
-    elif data.task == "custom" and "size" not in settings and not stored:
-        log.info("No size is set: using %s, the default on %s.", config.size, devices.kind)
-    if data.hold_out_target:
-        task = task.without_held_out_target()
-    pipeline = build_pipeline(config, task)
-    scoring = Scoring.checked(task, data.workers)
-    if train.steps is None:
-        train.steps = math.ceil(train.epochs * len(pipeline.labelled) / train.batch_size)
-
-    fingerprints = {
-        "classes": list(task.classes),
-        "labelled_images": pipeline.labelled.fingerprint,
-        "unlabelled_images": pipeline.unlabelled.fingerprint if pipeline.unlabelled else None,
-        "canvas_sides": list(pipeline.labelled.sizing.canvas),
-    }
-    if stored:
-        identity.require_same_data(stored, fingerprints, folder.path)
-        scoring.require_same_sets(folder.results)
-    log.info(
-        "%s at size %s: %d steps with a batch of %d at %d×%d on %d × %s; %d labelled and %d "
-        "unlabelled images; classes %s.",
-        *(config.method, config.size, train.steps, train.batch_size),
-        *pipeline.labelled.sizing.canvas,
-        *(devices.count, devices.kind, len(pipeline.labelled), len(pipeline.unlabelled or ())),
-        ", ".join(task.classes),
-    )
-    description = stored or identity.describe(flatten(config), settings, fingerprints)
-    card = build_model_card(config, task, pipeline)
-    return _Run(config, folder, devices, task, pipeline, scoring, card, description)
+        write_topology(self.folder, self.trainer.objective, self.pipeline, state)
+        write_figures(self.folder, self.task, predictor, state, self.config.ne.black_level)
+        log.info("Drew figures in %s and %s.", self.folder.figures, self.folder.private_figures)

@@ -12,6 +12,8 @@ from tomo_jax.data.records import Record, without
 from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.reporting.scores import score, score_table
+from tomo_jax.runtime.files import write_arrays
+from tomo_jax.runtime.run_folder import RunFolder
 
 _DOMAINS = ("source", "target")
 log = logging.getLogger(__name__)
@@ -51,16 +53,19 @@ class Scoring:
         scalars = {}
         for domain in _DOMAINS:
             records = self.sets.get(f"{domain}_val")
-            if records and (ap50 := score(predictor, records)["ap50"]) is not None:
+            if records and (ap50 := score(predictor, records)[0]["ap50"]) is not None:
                 scalars[f"val/{domain}_ap50"] = ap50
                 log.info("Step %d: %.1f AP50 on the %s's val.", step, ap50, domain)
         return scalars
 
     def results(
-        self, predictor: Predictor, adapted_on: list[Record], overlays: Path
+        self, predictor: Predictor, adapted_on: list[Record], folder: RunFolder
     ) -> dict[str, Any]:
         """The scores' part of results.json."""
-        scores = {name: score(predictor, set_, overlays / name) for name, set_ in self.sets.items()}
+        scores = {}
+        for name, records in self.sets.items():
+            scores[name], matches = score(predictor, records, folder.private / name)
+            write_arrays(folder.matches(name), matches)
         if scores:
             data = " on SYNTHETIC images" if predictor.card.synthetic else ""
             log.info("Scores%s:\n%s", data, score_table(scores))

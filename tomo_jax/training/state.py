@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from flax import traverse_util
 from jaxtyping import Array
 
-from tomo_jax.models.backbones.resnet import stage_of
+from tomo_jax.models.backbones.catalogue import stage_of
 
 Variables = dict[str, Any]
 

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.runtime.devices import Devices
-from tomo_jax.training.objective import Evaluation, Objective
+from tomo_jax.training.objective import Evaluation, Objective, Weights
 from tomo_jax.training.optimizer import update_average
 from tomo_jax.training.state import Learnt, TrainState, Variables, merge, split
 
@@ -31,7 +31,7 @@ class Trainer:
     def init(self, backbone: Variables | None) -> TrainState:
         """The state before the first step, with the given backbone variables or random ones."""
         # Threefry's draws take far longer to compile than these.
-        variables, terms, memory = self.objective.init(jax.random.key(self.seed, impl="rbg"))
+        variables, terms, memory, _ = self.objective.init(jax.random.key(self.seed, impl="rbg"))
         pretrained = {name: {"backbone": tree} for name, tree in (backbone or {}).items()}
         detector, frozen = split(merge(variables, pretrained), self.frozen_stages)
         optimizer = self.optimizer.init({"detector": detector, "terms": terms})
@@ -46,7 +46,8 @@ class Trainer:
 
         def total_loss(weights: Variables) -> tuple[Array, Evaluation]:
             variables = merge(weights["detector"], state.frozen)
-            result = self.objective(variables, weights["terms"], old.memory, batch, state.step, key)
+            read = Weights(variables, weights["terms"], old.memory, state.averaged_variables)
+            result = self.objective(read, batch, state.step, key)
             return sum(result.losses.values(), jnp.zeros(())), result
 
         weights: Any = {"detector": old.detector, "terms": old.terms}

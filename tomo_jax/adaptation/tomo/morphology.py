@@ -65,7 +65,7 @@ class MorphologyTransfer(nn.Module):
             return (classify_before(*own) + classify_after(attended, own.masses)) / 2
 
         source_cloud, target_cloud = embed(source), embed(target)
-        transport, diagnostics = self.matcher(source_cloud, target_cloud)
+        transport, diagnostics, _ = self.matcher(source_cloud, target_cloud)
         nodes = classification(source_cloud, target_cloud)
         nodes += classification(target_cloud, source_cloud)
         losses = {"transport": self.weight * transport, "nodes": self.weight * nodes}

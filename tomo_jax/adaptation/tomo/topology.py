@@ -8,7 +8,7 @@ from tomo_jax.adaptation.graph import GraphConvolution, NodeClassifier
 from tomo_jax.adaptation.matching import Cloud, Matcher
 from tomo_jax.adaptation.memory_bank import MemoryBank
 from tomo_jax.adaptation.nodes import NodeSampler
-from tomo_jax.adaptation.term import TermResult, View
+from tomo_jax.adaptation.term import StructureGraphs, TermResult, View
 from tomo_jax.ops.masked import masked_softmax, unit, weighted_mean
 
 _EDGE_TEMPERATURE = 0.2
@@ -40,23 +40,23 @@ class TopologyTransfer(nn.Module):
         classify = NodeClassifier(name="classifier")
         normalise = nn.LayerNorm(use_bias=False, use_scale=False)
 
-        def embed(centroids: Array, weights: Array) -> Array:
+        def embed(centroids: Array, weights: Array) -> tuple[Array, Array]:
             nodes = normalise(jnp.where(weights[..., None] > 0, centroids, bank[None]))
             cosines = unit(nodes) @ unit(normalise(bank)).T
             edges = masked_softmax(cosines / _EDGE_TEMPERATURE, seen[None, None])
-            return normalise(convolution(nodes, edges))
+            return normalise(convolution(nodes, edges)), edges
 
-        source_graph = embed(source_centroids, source_weights)
-        target_graph = embed(target_centroids, target_weights)
+        source_graph, source_edges = embed(source_centroids, source_weights)
+        target_graph, target_edges = embed(target_centroids, target_weights)
         # A class that either image lacks has no mass: it would be forced onto another organ.
         masses = target_weights * (source_weights > 0)
-        transport, diagnostics = self.matcher(
+        transport, diagnostics, plan = self.matcher(
             Cloud(source_graph, masses), Cloud(target_graph, masses), self.class_cost
         )
         classification = classify(source_graph[:, :, None], source_weights[..., None])
         classification += classify(target_graph[:, :, None], target_weights[..., None])
         losses = {"transport": self.weight * transport, "nodes": self.weight * classification}
-        return TermResult(losses, diagnostics)
+        return TermResult(losses, diagnostics, StructureGraphs(source_edges, target_edges, plan))
 
     @nn.nowrap
     def _centroids(self, view: View) -> tuple[Array, Array]:

@@ -1,20 +1,15 @@
-"""One scanner's images and labels, and how they lie on disk."""
+"""One scanner's images and labels, and the domains of one data set."""
 
 import dataclasses
-import logging
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 from tomo_jax.data.labels.classes import require_known_classes
-from tomo_jax.data.labels.coco import read_coco
-from tomo_jax.data.pixels import find_images, is_image, list_files
+from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError, listing
+from tomo_jax.errors import UserError
 
 SPLITS = ("train", "val", "test")
 UNSPLIT = "all"
-LAYOUT = "a COCO file, or a folder with train.json, val.json or test.json and the images in src/"
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,51 +20,42 @@ class Domain:
     """Labelled records. A set with no splits has the single entry `UNSPLIT`."""
     classes: dict[str, list[str]]
     """The class names that each split declares, before any renaming."""
+    expected: str
+    """Says what labels were looked for, if there are none."""
+    find_unlabelled: Callable[[], list[Record]] = list
+    """The images to adapt on, which label files must not affect."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the scores should know of the data. They name no file or patient."""
 
     def labelled(self, split: str) -> list[Record]:
         """One split, or all of a set that has none."""
         records = self.splits.get(split) or self.splits.get(UNSPLIT)
         if not records:
-            found = f"it has {', '.join(self.splits)}" if self.splits else f"expected {LAYOUT}"
+            present = [name for name, records in self.splits.items() if records]
+            found = f"it has {', '.join(present)}" if present else f"expected {self.expected}"
             raise UserError(f"{self.origin} has no labelled {split} images: {found}.")
         return records
+
+    def renamed(self, class_map: Mapping[str, str]) -> "Domain":
+        def rename(record: Record) -> Record:
+            if class_map.keys().isdisjoint(record.class_names) or not record.labels:
+                return record
+            return dataclasses.replace(record, labels=record.labels.renamed(class_map))
+
+        splits = {split: [*map(rename, records)] for split, records in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
 
     def require_known_classes(self, classes: Sequence[str]) -> None:
         for split, records in self.splits.items():
             require_known_classes(records, classes, f"{self.origin} ({split})")
 
 
-def read_domain(path: Path, class_map: Mapping[str, str]) -> Domain:
-    """Reads the labels at a path. A folder with no label file has no splits."""
-    if not path.exists():
-        raise UserError(f"No such file or folder: {path}")
-    if path.is_file():
-        files = {UNSPLIT: path}
-    else:
-        present = {file.name.lower(): file for file in sorted(path.iterdir())}
-        files = {split: present[f"{split}.json"] for split in SPLITS if f"{split}.json" in present}
-    splits, classes = {}, {}
-    for split, file in files.items():
-        records, classes[split] = read_coco(file, _image_folder(path))
-        splits[split] = [
-            dataclasses.replace(record, labels=record.labels and record.labels.renamed(class_map))
-            for record in records
-        ]
-    return Domain(str(path), splits, classes)
-
-
-def read_unlabelled(path: Path) -> list[Record]:
-    """Every image of the domain at a path. Opens no label file."""
-    folder = _image_folder(path)
-    if path.is_dir() and folder != path:
-        beside = [
-            n for n in list_files(path) if is_image(n) and not n.startswith(f"{folder.name}/")
-        ]
-        if beside:
-            log.warning("Only the images in %s are used, and not %s.", folder, listing(beside, 3))
-    return find_images(folder)
-
-
-def _image_folder(path: Path) -> Path:
-    folder = path.parent if path.is_file() else path
-    return next((folder / name for name in ("src", "images") if (folder / name).is_dir()), folder)
+@dataclasses.dataclass(frozen=True)
+class DataSet:
+    task: str
+    domains: dict[str, Domain]
+    """By name: the source, then any target."""
+    reading: Reading
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The data set's other spellings of its classes, which the domains no longer hold."""
+    synthetic: bool = False

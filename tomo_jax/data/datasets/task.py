@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
-from tomo_jax.data.datasets.domain import UNSPLIT, Domain, read_domain, read_unlabelled
+from tomo_jax.data.datasets.domain import UNSPLIT, DataSet, Domain
 from tomo_jax.data.labels.classes import renamed_classes, require_mapped_classes_exist
+from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record, without
 
+_NO_TARGET = Domain("data.target", {}, {}, "data.target to be set")
 log = logging.getLogger(__name__)
 
 
@@ -22,41 +23,51 @@ class Task:
     target: Domain
     unlabelled: list[Record]
     """The target images to adapt on."""
-    synthetic: bool = False
+    reading: Reading
+    synthetic: bool
+
+    @classmethod
+    def of(cls, data: DataSet, class_map: Mapping[str, str]) -> "Task":
+        """The source's training labels name the classes. All others are matched to them by name."""
+        source, target, *_ = (*data.domains.values(), _NO_TARGET)
+        source.labelled("train")
+        declared = {
+            name for d in (source, target) for names in d.classes.values() for name in names
+        }
+        used = {n for d in (source, target) for s in d.splits.values() for n in _names_in(s)}
+        require_mapped_classes_exist(class_map, sorted(declared | used))
+        names = source.classes.get("train") or source.classes.get(UNSPLIT, [])
+        classes = renamed_classes(names, class_map)
+        source, target = source.renamed(class_map), target.renamed(class_map)
+        source.require_known_classes(classes)
+        target.require_known_classes(classes)
+
+        unlabelled = target.find_unlabelled()
+        # Two label files may share one folder of images.
+        target_only = without(unlabelled, itertools.chain(*source.splits.values()))
+        if unlabelled and not target_only:
+            log.warning("data.target holds only the source's own images: there is no gap to close.")
+        aliases = {old: class_map.get(new, new) for old, new in data.aliases.items()}
+        renaming, unlabelled = aliases | dict(class_map), target_only or unlabelled
+        return cls(classes, renaming, source, target, unlabelled, data.reading, data.synthetic)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self.source.notes + self.target.notes))
 
     def without_held_out_target(self) -> "Task":
-        """Leaves the images that the target's val and test splits list out of adaptation."""
+        """Leaves the files that the target's val and test splits draw on out of adaptation."""
         splits = self.target.splits
         held_out = [*splits.get("val", ()), *splits.get("test", ())]
         return dataclasses.replace(self, unlabelled=without(self.unlabelled, held_out))
 
+    def members(self) -> dict[str, dict[str, list[str]]]:
+        """The patients, or else the images, in each split of each domain."""
+        return {
+            role: {split: sorted({r.group for r in set_}) for split, set_ in domain.splits.items()}
+            for role, domain in (("source", self.source), ("target", self.target))
+        }
 
-def read_task(
-    source_path: Path,
-    target_path: Path | None,
-    class_map: Mapping[str, str],
-    aliases: Mapping[str, str],
-    classes: Sequence[str] | None = None,
-) -> Task:
-    """Reads two domains from disk. Without `classes`, the source's training labels name them.
 
-    `aliases` are a data set's other spellings, and apply before the user's `class_map`.
-    """
-    renaming = {old: class_map.get(new, new) for old, new in aliases.items()} | dict(class_map)
-    source = read_domain(source_path, renaming)
-    source.labelled("train")
-    target = read_domain(target_path, renaming) if target_path else Domain("data.target", {}, {})
-
-    declared = {name for d in (source, target) for names in d.classes.values() for name in names}
-    require_mapped_classes_exist(class_map, sorted(declared.union(classes or ())))
-    names = classes or source.classes.get("train") or source.classes.get(UNSPLIT, [])
-    renamed = renamed_classes(names, renaming)
-    source.require_known_classes(renamed)
-    target.require_known_classes(renamed)
-    unlabelled = read_unlabelled(target_path) if target_path else []
-    # Two label files may share one folder of images.
-    target_only = without(unlabelled, itertools.chain(*source.splits.values()))
-    if unlabelled and not target_only:
-        log.warning("data.target holds only the source's own images: there is no gap to adapt to.")
-    unlabelled = target_only or unlabelled
-    return Task(renamed, renaming, source, target, unlabelled)
+def _names_in(records: list[Record]) -> set[str]:
+    return {name for record in records for name in record.class_names}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tomo_jax.data.pixels import ImageFile
+from tomo_jax.data.pixels.images import ImageFile
 from tomo_jax.data.records import Labels, Record
 from tomo_jax.errors import UserError
 

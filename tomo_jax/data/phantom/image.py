@@ -31,6 +31,10 @@ class PhantomImage:
         if self.seed < 0:
             raise ValueError(f"the seed must not be negative, got {self.seed}")
 
+    @property
+    def place(self) -> str:
+        return f"{self.anatomy}/{self.scanner}/{self.seed}"
+
     def structures(self) -> tuple[np.ndarray, tuple[str, ...]]:
         """Float32 [n, 4] xyxy boxes in pixels, and their class names. Nothing is rendered."""
         boxes, names = [], []
@@ -52,7 +56,7 @@ class PhantomImage:
 
     def fingerprint(self) -> bytes:
         """Not taken from the pixels, whose rounding can differ between processors."""
-        return f"{self.anatomy}/{self.scanner}/{self.seed}".encode()
+        return self.place.encode()
 
     def _generator(self) -> np.random.Generator:
         domain = zlib.crc32(f"{self.anatomy}/{self.scanner}".encode())

@@ -60,8 +60,3 @@ class ResNet(nn.Module):
                 )(x)
             stages.append(x)
         return stages
-
-
-def stage_of(module: str) -> int:
-    """The stage of one of ResNet's submodules, with the stem as stage 0."""
-    return 0 if module == "stem" else int(module.removeprefix("stage")[0])

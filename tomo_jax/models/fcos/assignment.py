@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from tomo_jax.models.fcos.cells import Cells
+from tomo_jax.models.cells import Cells
 from tomo_jax.ops.boxes import area, centre, side_distances
 
 BACKGROUND = -1

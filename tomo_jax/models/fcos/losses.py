@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from tomo_jax.models.cells import Cells
 from tomo_jax.models.fcos.assignment import BACKGROUND, assign
-from tomo_jax.models.fcos.cells import Cells
-from tomo_jax.models.head import Boxes
+from tomo_jax.models.head import Truth
 from tomo_jax.ops.boxes import generalised_iou, side_distances
 from tomo_jax.ops.masked import weighted_mean
 
@@ -21,9 +21,9 @@ class Outputs(NamedTuple):
     centreness_logits: Float[Array, "batch cells"]
 
 
-def fcos_losses(cells: Cells, outputs: Outputs, truth: Boxes, reach: float) -> dict[str, Array]:
+def fcos_losses(cells: Cells, outputs: Outputs, truth: Truth, reach: float) -> dict[str, Array]:
     """The three losses, each summed and divided by the number of positive cells in the batch."""
-    owners = jax.vmap(functools.partial(assign, cells, reach=reach))(truth.boxes, truth.scores > 0)
+    owners = jax.vmap(functools.partial(assign, cells, reach=reach))(truth.boxes, truth.valid)
     positive = owners != BACKGROUND
     index = jnp.maximum(owners, 0)
     boxes = jnp.take_along_axis(truth.boxes, index[..., None], axis=1)
@@ -31,6 +31,7 @@ def fcos_losses(cells: Cells, outputs: Outputs, truth: Boxes, reach: float) -> d
 
     wanted = jax.nn.one_hot(labels, outputs.class_logits.shape[-1])
     focal = optax.sigmoid_focal_loss(outputs.class_logits, wanted, alpha=0.25, gamma=2.0)
+    focal *= positive[..., None] | truth.complete[:, None]
     centreness = optax.sigmoid_binary_cross_entropy(
         outputs.centreness_logits, _centreness(jnp.asarray(cells.centres)[None], boxes)
     )

@@ -6,29 +6,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tomo_jax.models.fcos.cells import Cells, pyramid_cells
+from tomo_jax.models.cells import Cells, cells_of, over_all_cells
 from tomo_jax.models.fcos.losses import Outputs, fcos_losses
 from tomo_jax.models.fpn import Pyramid
-from tomo_jax.models.head import Boxes, Candidates
-from tomo_jax.models.layers import Conv
+from tomo_jax.models.head import Candidates, Truth
+from tomo_jax.models.layers import SMALL_WEIGHTS, Conv, Tower
 
 _PRIOR_PROBABILITY = 0.01
-_CHANNELS_A_GROUP = 8
-_SMALL_WEIGHTS = nn.initializers.normal(0.01)
-
-
-class Tower(nn.Module):
-    depth: int
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        for layer in range(self.depth):
-            x = Conv(x.shape[-1], kernel_init=_SMALL_WEIGHTS, name=f"conv{layer}")(x)
-            norm = nn.GroupNorm(
-                x.shape[-1] // _CHANNELS_A_GROUP, epsilon=1e-5, dtype=x.dtype, name=f"norm{layer}"
-            )
-            x = nn.relu(norm(x))
-        return x
 
 
 class FCOS(nn.Module):
@@ -43,33 +27,23 @@ class FCOS(nn.Module):
         prior = math.log(_PRIOR_PROBABILITY / (1 - _PRIOR_PROBABILITY))
         class_tower = Tower(self.depth, name="class_tower")
         box_tower = Tower(self.depth, name="box_tower")
-        classify = Conv(self.classes, kernel_init=_SMALL_WEIGHTS, bias_init=prior, name="classify")
+        classify = Conv(self.classes, kernel_init=SMALL_WEIGHTS, bias_init=prior, name="classify")
         # Four side distances and the centre-ness.
-        regress = Conv(5, kernel_init=_SMALL_WEIGHTS, bias_init=1.0, name="regress")
-
-        def over_all_cells(tower: Tower, last: Conv) -> Array:
-            maps = [last(tower(pyramid[stride])) for stride in sorted(pyramid)]
-            flat = [x.reshape(len(x), -1, x.shape[-1]) for x in maps]
-            return jnp.concatenate(flat, axis=1).astype(jnp.float32)
-
-        regression = over_all_cells(box_tower, regress)
-        boxes = _decode(_cells(pyramid), regression[..., :4])
-        return Outputs(over_all_cells(class_tower, classify), boxes, regression[..., 4])
+        regress = Conv(5, kernel_init=SMALL_WEIGHTS, bias_init=1.0, name="regress")
+        regression = over_all_cells(pyramid, lambda x: regress(box_tower(x)))
+        logits = over_all_cells(pyramid, lambda x: classify(class_tower(x)))
+        return Outputs(logits, _decode(cells_of(pyramid), regression[..., :4]), regression[..., 4])
 
     def losses(
-        self, pyramid: Pyramid, outputs: Outputs, truth: Boxes, key: Array
+        self, pyramid: Pyramid, outputs: Outputs, truth: Truth, key: Array
     ) -> dict[str, Array]:
-        return fcos_losses(_cells(pyramid), outputs, truth, self.reach)
+        return fcos_losses(cells_of(pyramid), outputs, truth, self.reach)
 
     def candidates(self, pyramid: Pyramid, outputs: Outputs) -> Candidates:
         """Scores are the geometric mean of class probability and centre-ness."""
         log_centreness = nn.log_sigmoid(outputs.centreness_logits)[..., None]
         scores = jnp.exp((nn.log_sigmoid(outputs.class_logits) + log_centreness) / 2)
         return Candidates(outputs.boxes[:, :, None], scores)
-
-
-def _cells(pyramid: Pyramid) -> Cells:
-    return pyramid_cells({stride: x.shape[1:3] for stride, x in pyramid.items()})
 
 
 def _decode(cells: Cells, distances: Array) -> Array:

@@ -1,0 +1,1 @@
+"""M³-UDA (Pu et al., CVPR 2024): sub-structure and global-structure matching."""

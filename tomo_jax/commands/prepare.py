@@ -1,0 +1,35 @@
+"""Write a task's data as a TFDS data set (ArrayRecord)."""
+
+import argparse
+import logging
+
+from tomo_jax.commands.arguments import add_config, local_path
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    parser.add_argument("--output", type=local_path, required=True, help="the TFDS data folder")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from tomo_jax.config.keys import KEYS
+    from tomo_jax.config.settings import read_settings
+
+    settings = read_settings(arguments.config, arguments.overrides)
+    task, root, source, target, class_map = (
+        settings.get(f"data.{name}", KEYS[f"data.{name}"].default)
+        for name in ("task", "root", "source", "target", "class_map")
+    )
+
+    from tomo_jax.data.datasets.catalogue import load_data_set
+    from tomo_jax.data.datasets.task import Task
+    from tomo_jax.data.labels.classes import parse_class_map
+    from tomo_jax.data.reading import Reading
+    from tomo_jax.data.tfds.preparing import prepare
+
+    data = load_data_set(task, root, source, target, Reading.of(task, settings))
+    Task.of(data, parse_class_map(class_map))  # Refuses now what training would refuse later.
+    folder = prepare(data, arguments.output)
+    log.info("Prepared %s. Train from it with --config.data.root=%s", folder, arguments.output)

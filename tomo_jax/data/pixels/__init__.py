@@ -1,0 +1,1 @@
+"""Pixel formats: each turns a file into `Pixels`."""

@@ -1,0 +1,29 @@
+"""How a data set's files become images and boxes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tomo_jax.config.keys import KEYS
+from tomo_jax.config.presets import TASKS
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """See the `data.*` keys. A model keeps these, so that prediction reads as training did."""
+
+    view: str
+    slice_axis: str
+    orient: bool
+    saturate: float
+    max_frames: int | None
+    mask_labels: str
+    blank_masks: str | None
+    stray_pixels: int
+    crop_to_heart: bool
+
+    @classmethod
+    def of(cls, task: str = "custom", values: Mapping[str, Any] | None = None) -> "Reading":
+        """A task's usual reading, changed by the values of any dotted keys."""
+        known = {name: key.default for name, key in KEYS.items()} | TASKS[task] | dict(values or {})
+        return cls(**{field.name: known[f"data.{field.name}"] for field in dataclasses.fields(cls)})

@@ -1,0 +1,1 @@
+"""Data sets as TensorFlow Datasets, without TensorFlow. The only importer of TFDS."""

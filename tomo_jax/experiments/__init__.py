@@ -1,0 +1,1 @@
+"""Runs over methods, seeds and ablations, beside the papers' published figures."""

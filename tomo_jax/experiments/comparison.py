@@ -1,0 +1,142 @@
+"""Trains whatever a plan still lacks, and gathers the results."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tomo_jax.config.settings import Settings
+from tomo_jax.errors import UserError
+from tomo_jax.evaluation.matches import Matches
+from tomo_jax.experiments.published import COST_PROTOCOL, PROTOCOL, published
+from tomo_jax.experiments.studies import Direction, Plan
+from tomo_jax.experiments.summary import Outcome, summarise
+from tomo_jax.runtime.files import read_arrays, write_json
+from tomo_jax.runtime.run_folder import RunFolder
+from tomo_jax.training.cost import measure_cost
+from tomo_jax.training.run import Run
+
+COMPARISON_FORMAT = 1
+_FEW_GROUPS = 10
+log = logging.getLogger(__name__)
+
+
+def compare(plan: Plan, workdir: Path) -> dict[str, Any]:
+    """Writes and returns compare.json."""
+    # A run that cannot start should not wait for hours of other runs to say so.
+    checked = [_check(plan, direction, workdir) for direction in plan.directions]
+    directions, notes = [], []
+    for direction, (entry, data_notes) in zip(plan.directions, checked, strict=True):
+        gather = _costs if plan.study == "cost" else _scores
+        directions.append(entry | gather(plan, direction, workdir))
+        notes += data_notes
+    if any(entry.get("groups", _FEW_GROUPS) < _FEW_GROUPS for entry in directions):
+        notes.append(f"With fewer than {_FEW_GROUPS} patients, an interval is too narrow.")
+    document = {
+        "format": COMPARISON_FORMAT,
+        "study": plan.study,
+        "split": plan.split,
+        "seeds": plan.seeds,
+        "synthetic": directions[0]["synthetic"],
+        "directions": directions,
+        "notes": list(dict.fromkeys(notes)),
+    }
+    write_json(workdir / "compare.json", document)
+    return document
+
+
+def run_folder(workdir: Path, direction: Direction, variant: str, seed: int) -> RunFolder:
+    return RunFolder(
+        workdir / "runs" / f"{direction.source}-{direction.target}" / variant / str(seed)
+    )
+
+
+def _prepared(direction: Direction, variant: str, seed: int, workdir: Path) -> Run:
+    settings = direction.variants[variant] | {"seed": seed}
+    return Run.prepare(settings, run_folder(workdir, direction, variant, seed))
+
+
+def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, Any], list[str]]:
+    """What is known of a direction before training, and notes on its data."""
+    variants = direction.variants
+    if any("train.stop_after" in settings for settings in variants.values()):
+        raise UserError("A comparison needs finished runs. Leave out train.stop_after.")
+    run = _prepared(direction, next(iter(variants)), plan.seeds[0], workdir)
+    task, config = run.task, run.config
+    if plan.study != "cost":
+        if not any(record.class_names for record in task.target.splits.get(plan.split, ())):
+            raise UserError(f"{task.target.origin} has no labelled {plan.split} split to score.")
+        if any(settings.get("train.labels") == "target" for settings in variants.values()):
+            task.target.labelled("train")
+    _require_one_set(variants)
+
+    notes = ["The images are synthetic."] if task.synthetic else task.notes
+    data = config.data.task + (f"/{config.data.view}" if config.data.task == "fcs" else "")
+    paper = None
+    if not task.synthetic and (plan.split == "test" or plan.study == "cost"):
+        paper = published(data, direction.source, direction.target, plan.study)
+    if paper:
+        notes += [COST_PROTOCOL if plan.study == "cost" else PROTOCOL, _departures(run, variants)]
+    return {
+        "source": direction.source,
+        "target": direction.target,
+        "size": config.size,
+        "devices": run.devices.summary,
+        "synthetic": task.synthetic,
+        "published": paper,
+    }, notes
+
+
+def _require_one_set(variants: Mapping[str, Settings]) -> None:
+    """Paired scores need the same images and classes under every method."""
+    free = ("short_side", "long_side", "flip", "any_angle", "hold_out_target", "max_frames")
+    first, *others = variants.values()
+    for settings in others:
+        for key in sorted(first.keys() | settings.keys()):
+            section, _, name = key.partition(".")
+            if section == "data" and name not in free and settings.get(key) != first.get(key):
+                raise UserError(f"The methods differ in {key}, so their scores cannot be paired.")
+
+
+def _departures(run: Run, variants: Mapping[str, Settings]) -> str:
+    domains = run.task.source, run.task.target
+    images = sum(len(records) for domain in domains for records in domain.splits.values())
+    shared = [
+        key
+        for key in run.description["set_by_user"]
+        if key.startswith(("train.", "model.", "augment.", "detect.", "adapt.")) or "side" in key
+        if all(
+            settings.get(key) == run.description["config"][key] for settings in variants.values()
+        )
+    ]
+    changes = "".join(f", {key}={run.description['config'][key]}" for key in shared)
+    return f"Our two domains had {images} labelled images; size={run.config.size}{changes}."
+
+
+def _scores(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:
+    outcomes: dict[str, list[Outcome]] = {variant: [] for variant in direction.variants}
+    # Seed by seed, so that an interrupted comparison has every method once.
+    jobs = [(seed, variant) for seed in plan.seeds for variant in direction.variants]
+    for number, (seed, variant) in enumerate(jobs, 1):
+        where = f"{direction.source} to {direction.target}"
+        log.info("Run %d of %d from %s: %s, seed %d.", number, len(jobs), where, variant, seed)
+        run = _prepared(direction, variant, seed, workdir)
+        results = run.finished_results() or run.train()
+        assert results
+        scores = results["val"] if plan.split == "val" else results
+        matches = read_arrays(run.folder.matches(f"target_{plan.split}"), Matches)
+        outcomes[variant].append(Outcome(scores["target"], scores["source"], matches))
+        del run
+        jax.clear_caches()  # Or every run's compiled step stays in memory.
+    return summarise(outcomes)
+
+
+def _costs(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:
+    costs = {}
+    for variant in direction.variants:
+        log.info("Timing %s.", variant)
+        costs[variant] = measure_cost(_prepared(direction, variant, plan.seeds[0], workdir))
+        jax.clear_caches()
+    return {"methods": costs}

@@ -1,0 +1,15 @@
+"""The backbones by name. Each maps normalised images to features at strides 4, 8, 16 and 32."""
+
+import flax.linen as nn
+
+from tomo_jax.models.backbones.resnet import ResNet
+from tomo_jax.models.backbones.vgg import VGG16
+
+
+def build_backbone(name: str) -> nn.Module:
+    return VGG16() if name == "vgg16" else ResNet(name)
+
+
+def stage_of(module: str) -> int:
+    """The stage of one of a backbone's submodules, with the stem as stage 0."""
+    return 0 if module.startswith("stem") else int(module.removeprefix("stage")[0])

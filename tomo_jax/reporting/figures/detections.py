@@ -1,0 +1,43 @@
+"""Detections beside the ground truth (Fig. 5 of ToMo-UDA)."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from tomo_jax.reporting.figures.canvas import add_class_legend, colours, drawing
+
+
+class Examples(NamedTuple):
+    images: np.ndarray
+    """uint8 [n, height, width, 3]."""
+    found: np.ndarray
+    """[boxes, 6]: the image, the class and the xyxy corners of each confident detection."""
+    truth: np.ndarray
+    """Likewise; it has no row if the images have no labels."""
+
+
+def draw_detections(path: Path, methods: Mapping[str, Examples], classes: Sequence[str]) -> None:
+    """A row for each image, and a column for each method. All methods saw the same images."""
+    images, _, truth = next(iter(methods.values()))
+    columns = [(name, examples.found) for name, examples in methods.items()]
+    columns += [("ground truth", truth)] if len(truth) else []
+    panel = 3.0, 3.0 * images.shape[1] / images.shape[2]
+    with drawing(path, len(images), len(columns), panel) as axes:
+        for column, (title, boxes) in enumerate(columns):
+            axes[0, column].set_title(title)
+            for row, image in enumerate(images):
+                show_image(axes[row, column], image)
+                own = boxes[boxes[:, 0] == row]
+                for box, colour in zip(own[:, 2:], colours(own[:, 1]), strict=True):
+                    outline = Rectangle(box[:2], *(box[2:] - box[:2]), fill=False, color=colour)
+                    axes[row, column].add_patch(outline)
+        add_class_legend(axes[0, 0].figure, classes)
+
+
+def show_image(axes: Any, image: np.ndarray) -> None:
+    """In the coordinates of boxes, where a pixel's corner is at its index."""
+    axes.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
+    axes.set_axis_off()
