@@ -23,7 +23,7 @@ def test_discriminators_descend_their_loss_and_every_level_ascends_it():
         }
         for shift in (0, 3)
     ]
-    variables = term.init(
+    variables = jax.jit(term.init)(
         jax.random.key(0), *(View(p, None, None) for p in pyramids), *STEP_AND_KEY
     )
 
@@ -47,7 +47,7 @@ def test_discriminators_descend_their_loss_and_every_level_ascends_it():
         moved = [dict(pyramid) for pyramid in pyramids]
         moved[domain][stride] = moved[domain][stride] - 0.02 * gradient / np.linalg.norm(gradient)
         slope = (loss((variables, moved))[0] - value) / 0.02
-        assert np.linalg.norm(gradient) == pytest.approx(0.25 * slope, rel=0.1)
+        assert np.linalg.norm(gradient) == pytest.approx(0.25 * float(slope), rel=0.1)
 
 
 def test_a_class_is_complete_only_with_all_of_its_usual_boxes():

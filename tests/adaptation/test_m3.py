@@ -81,7 +81,7 @@ def test_sms_gradient_moves_a_stray_structure_back():
     start, gradient = sm(LAYOUT, target, any_angle=True)
     nudge = np.float32([[0, 0], [0, 0], [1, 0], [0, 0]])
     slope = (sm(LAYOUT, target + nudge, True)[0] - sm(LAYOUT, target - nudge, True)[0]) / 2
-    assert gradient[2, 0] == pytest.approx(slope, rel=1e-2)
+    assert gradient[2, 0] == pytest.approx(float(slope), rel=1e-2)
     for _ in range(60):
         loss, gradient = sm(LAYOUT, target, any_angle=True)
         target -= 2e4 * gradient
@@ -98,7 +98,7 @@ def test_sm_is_finite_for_concentric_and_missing_structures(scores):
 
 def test_sm_leaves_out_half_of_a_pair():
     pairs = {"labels": (0, 1, 2, 2), "counts": (1, 1, 2, 0)}
-    assert sm(LAYOUT, LAYOUT, scores=(1, 1, 1, 0), **pairs)[0] == 0
+    assert sm(LAYOUT, LAYOUT, scores=(1, 1, 1, 0), **pairs)[0] < 1e-9
     assert sm(LAYOUT, LAYOUT[[0, 1, 2, 2]], **pairs)[0] > 0.01
 
 

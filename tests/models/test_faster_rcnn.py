@@ -87,9 +87,14 @@ def test_pooling_agrees_with_torchvisions_roi_align_and_levels():
 
 def torchvisions_anchor_losses(anchors, outputs, truth, draws):
     network = rpn.RegionProposalNetwork(None, None, 0.7, 0.3, 256, 0.5, {}, {}, 0.7)
-    exact = network.box_similarity
-    # Rounding breaks exact ties between anchors at random; ours keeps them all.
-    network.box_similarity = lambda a, b: exact(a.double(), b.double()).round(decimals=6)
+
+    def with_ties_kept(boxes, anchors):
+        """Rounding breaks exact ties for a box's best anchor at random; ours keeps them all."""
+        overlaps = torchvision.ops.box_iou(boxes, anchors)
+        best = overlaps.amax(1, keepdim=True)
+        return torch.where(torch.isclose(overlaps, best), best, overlaps)
+
+    network.box_similarity = with_ties_kept
     anchors = [tensor(anchors)] * len(truth.boxes)
     targets = [{"boxes": tensor(b[v])} for b, v in zip(truth.boxes, truth.valid, strict=True)]
     labels, matched = network.assign_targets_to_anchors(anchors, targets)

@@ -80,6 +80,16 @@ def test_assignment_and_losses_agree_with_torchvision(seed):
         assert ours[name] == pytest.approx(expected[theirs].item(), rel=1e-4)
 
 
+def test_an_incomplete_class_is_not_taught_as_background():
+    outputs, _ = random_outputs(np.random.default_rng(0), 1)
+    box, complete = np.float32([[[100, 100, 140, 140]]]), np.bool_([[1, 0, 0]])
+    truth = Truth(box, np.array([[1]]), np.bool_([[1]]), complete)
+    (push,) = jax.grad(lambda o: losses_of(o, truth)["class"])(outputs).class_logits
+    positive = assign_cells(box[0], np.ones(1, bool)) == 0
+    assert (push[:, 0] > 0).all() and (push[positive, 1] < 0).all()
+    assert not push[~positive, 1:].any()
+
+
 @given(st.integers(0, 2**32 - 1), st.sampled_from([(1, 4), (2, 30), (30, 300)]))
 def test_every_box_gets_a_cell_and_padding_none(seed, sides):
     boxes = random_boxes(np.random.default_rng(seed), SLOTS, 20, sides)
@@ -106,7 +116,9 @@ def test_a_tiny_box_between_cell_centres_gets_a_cell_beside_it():
 )
 def test_losses_and_gradients_are_finite(boxes, valid):
     outputs, _ = random_outputs(np.random.default_rng(0), 1)
-    truth = Truth(np.float32([boxes]), np.array([[0, 1]]), np.float32([valid]))
+    truth = Truth(
+        np.float32([boxes]), np.array([[0, 1]]), np.bool_([valid]), np.ones((1, CLASSES), bool)
+    )
     loss, gradients = jax.value_and_grad(lambda o: sum(losses_of(o, truth).values()))(outputs)
     assert loss > 0 and all(np.isfinite(part).all() for part in (loss, *gradients))
     assert np.any(gradients.boxes) == any(valid)
