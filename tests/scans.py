@@ -30,6 +30,7 @@ TINY = {
     "train.precision": "float32",
     "adapt.threshold": 0.0,
     "adapt.burn_in": 0.0,
+    "teacher.burn_in": 0.0,
     "adapt.ramp": 0.0,
 }
 

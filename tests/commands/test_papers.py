@@ -8,6 +8,7 @@ from PIL import Image
 
 from layouts import LAYOUTS, write_volumes
 from scans import PATIENT, TINY, run_main, weights_of
+from tomo_jax.config.settings import read_settings
 from tomo_jax.reporting.figures.embedding import Embedding
 from tomo_jax.runtime.files import read_arrays
 
@@ -33,6 +34,14 @@ def test_a_papers_config_trains_scores_and_draws(layout, tmp_path):
     assert results["method"] == ("m3" if config == "fcs" else "tomo") and not results["synthetic"]
     assert all(results["target"]["per_class"][name]["boxes"] for name in classes)
     assert results["skipped_steps"] == 0
+    domain = read_settings(config, {})["data.target"]
+    assert (
+        run_main(
+            "evaluate", f"--workdir={run}", f"--input={tmp_path / 'data'}", f"--domain={domain}"
+        )
+        == 0
+    )
+    assert json.loads((run / "metrics.json").read_text()) == results["target"]
     splits = json.loads((run / "private/splits.json").read_text())
     assert list(splits["target"]) == ["train", "val", "test"]
 

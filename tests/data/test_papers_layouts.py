@@ -20,6 +20,7 @@ from layouts import (
     write_pnp_release,
 )
 from scans import edit_json, write_domain
+from tomo_jax.data.pixels.finding import find_images
 from tomo_jax.errors import UserError
 from tomo_jax.training.assembly import build_task
 
@@ -214,6 +215,9 @@ def test_the_releases_records_and_test_volumes_lie_alike(tmp_path):
         assert (record.labels.boxes < 120).all()
         assert record.pixels.read()[-1, -1] == round((140 / 60 - 1.5 + 1.8) / 6.2 * 255)
     assert "with its labels" in " ".join(task.notes)
+    # The model keeps the task's reading, and so predicts on the slices that were scored.
+    found = find_images(next(tmp_path.glob("**/image_mr_1007.nii.gz")), task.reading)
+    assert same(*([r.pixels.read() for r in set_] for set_ in (found, task.target.splits["test"])))
 
 
 @pytest.mark.parametrize(

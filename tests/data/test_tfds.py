@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from building import same, tiny_config, training_input
-from layouts import LAYOUTS, assert_boxes_fit, write_fcs, write_volumes
+from layouts import LAYOUTS, assert_boxes_fit, write_cardiac_uda, write_fcs, write_volumes
 from scans import edit_json, python_command, run_main
 from tomo_jax.data.datasets import fush2
 from tomo_jax.data.tfds import builders
@@ -79,13 +79,24 @@ def test_own_scans_are_copied_exactly_whatever_their_encoding(scans, tmp_path):
         build_task(tiny_config("custom", moved | {"data.target": "elsewhere"}))
 
 
-def test_a_copy_keeps_how_it_was_read(tmp_path):
+def test_a_copy_keeps_how_it_was_read(tmp_path, capsys):
     keys = {"data.source": write_volumes(tmp_path / "a", 90), "data.mask_labels": "200:a,500:b"}
     assert prepare("custom", keys, tmp_path / "copy") == 0
     root = {"data.root": tmp_path / "copy"}
     assert build_task(tiny_config("custom", root)).reading.mask_labels == "200:a,500:b"
-    with pytest.raises(UserError, match=r"data\.mask_labels is 200:b.*prepare the data again"):
-        build_task(tiny_config("custom", root | {"data.mask_labels": "200:b"}))
+    for other in ("200:b", ""):
+        assert run_main(*flags("custom", root | {"data.mask_labels": other})) == 1
+        assert "was prepared with '200:a,500:b'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("output", [".", "tfds"])
+def test_a_copy_beside_the_original_files_does_not_hide_them(tmp_path, output):
+    root = {"data.root": write_cardiac_uda(tmp_path)}
+    (tmp_path / output / "cardiac_uda/incomplete.X_1.0.0").mkdir(parents=True)
+    assert prepare("cardiac_uda", root, tmp_path / output) == 0
+    for file in tmp_path.glob("**/Site_G*/*label*"):
+        file.unlink()
+    assert not build_task(tiny_config("cardiac_uda", root)).target.splits
 
 
 def test_a_prepared_phantom_stays_synthetic(tmp_path, monkeypatch):

@@ -160,17 +160,18 @@ def test_bad_mask_labels_are_refused(text):
 
 def test_a_blank_mask_is_empty_or_unlabelled_and_scattered_labels_need_the_key(tmp_path):
     def frames_with_boxes(labelled, **keys):
-        mask = np.zeros((9, 9, 8), np.uint8)
+        mask = np.zeros((9, 9, 10), np.uint8)
         mask[2:6, 2:6, labelled] = 1
         save_nifti(tmp_path / "a_image.nii", mask * 9), save_nifti(tmp_path / "a_label.nii", mask)
         records = read_domain(tmp_path, reading(**keys)).labelled("train")
         return [len(record.class_names) for record in records]
 
-    assert frames_with_boxes([2, 3, 4]) == [0, 0, 1, 1, 1, 0, 0, 0]
+    assert frames_with_boxes([2, 3, 4]) == [0, 0, 1, 1, 1, 0, 0, 0, 0, 0]
     assert frames_with_boxes([2, 3, 4], blank_masks="unlabelled") == [1, 1, 1]
-    assert len(frames_with_boxes([0, 7], blank_masks="empty")) == 8
-    with pytest.raises(UserError, match=r"a_label\.nii.*data\.blank_masks"):
-        frames_with_boxes([0, 7])
+    assert len(frames_with_boxes([0, 7], blank_masks="empty")) == 10
+    for few in ([0, 7], [4]):
+        with pytest.raises(UserError, match=r"a_label\.nii.*data\.blank_masks"):
+            frames_with_boxes(few)
 
 
 @pytest.mark.parametrize(
@@ -205,9 +206,27 @@ def test_a_volume_past_the_limit_is_refused_from_its_header(tmp_path, monkeypatc
 def test_masks_are_never_taken_for_scans(tmp_path):
     scans = ["A_Image.nii.gz", "b.nii", "imagesTr/c_0000.nii", "segment 胎儿.nii"]
     masks = ["A_Label.nii.gz", "b-seg.nii", "b_gt.nii", "labelsTr/c.nii", "gth_ct_1.nii"]
+    masks += ["p/label.nii", "mask.nii", "b.seg.nii", "b_seg_1.nii", "b_manual.nii", "gt/b.nii"]
     for name in scans + masks:
         save_nifti(tmp_path / name, NOISE)
     assert [record.name for record in find_images(tmp_path, reading(max_frames=1))] == scans
+
+
+def test_a_mask_of_another_name_is_refused_by_its_values(tmp_path):
+    path = save_nifti(tmp_path / "b_expert2.nii", NOISE // 64)
+    with pytest.raises(UserError, match=r"b_expert2\.nii.*seems to be a mask"):
+        slices_of(tmp_path)
+    assert slices_of(path.rename(tmp_path / "b_image.nii")).max() == 3
+
+
+def test_a_folder_for_each_patient(tmp_path):
+    for file in write_volumes(tmp_path, 90, {"": 3}).glob("*.gz"):
+        patient, _, kind = file.name.rpartition("_")
+        (tmp_path / patient).mkdir(exist_ok=True)
+        file.rename(tmp_path / patient / kind)
+    records = read_domain(tmp_path, reading()).labelled("train")
+    assert_boxes_fit(records, "200", "500")
+    assert len({record.patient for record in records}) == 3
 
 
 def test_each_volume_is_decoded_once_and_none_stays_in_memory_or_on_disk(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from layouts import write_fush2
-from scans import PATIENT, TINY, edit_json, run_main
+from scans import PATIENT, REPOSITORY, TINY, edit_json, run_main
 from tomo_jax.evaluation.matches import Matches
 from tomo_jax.evaluation.precision import average_precision
 from tomo_jax.experiments.summary import Outcome, summarise
@@ -75,6 +75,7 @@ def test_published_figures_stand_beside_the_papers_data_alone(untrained, scans, 
         and "40 labelled images" in text
         and "train.steps=20" in text
     )
+    assert "among those adapted on" in text and str(tmp_path) not in text
     rows = list(csv.DictReader((tmp_path / "main/compare.csv").open()))
     assert [row["published mean"] for row in rows] == [
         "43.9",
@@ -86,9 +87,31 @@ def test_published_figures_stand_beside_the_papers_data_alone(untrained, scans, 
     ]
     assert r"tomo & 72.5 $\pm$ 3.5" in (tmp_path / "main/compare.tex").read_text()
 
-    for name, arguments in {"val": [*heart, "--split=val"], "own": scans.train_arguments()}.items():
+    for name, arguments in {
+        "val": [*heart, "--split=val"],
+        "own": scans.train_arguments(),
+        "other classes": [*heart, "--config.data.class_map=SP:"],
+    }.items():
         assert compare(tmp_path / name, *arguments, "--study=main", "--seeds=1") == 0
         assert "ublished" not in (tmp_path / name / "compare.md").read_text()
+
+
+def test_another_methods_architectures_are_not_the_papers(untrained, tmp_path):
+    heart = flags({"data.root": write_fush2(tmp_path / "data"), "method": "m3"})
+    assert compare(tmp_path, "--config=heart", *heart, "--study=architectures", "--seeds=1") == 0
+    (direction,) = document_in(tmp_path)["directions"]
+    assert len(direction["methods"]) == 8 and direction["published"] is None
+
+
+def test_a_later_methods_mistake_is_found_before_any_training(scans, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Run, "train", lambda _: pytest.fail("trained"))
+    own = {"a": {"model.weights": "nowhere"}, "b": {"data.class_map": "cyst:"}}
+    methods = f"def get_methods(): return {own}"
+    (tmp_path / "mine.py").write_text((REPOSITORY / "configs/custom.py").read_text() + methods)
+    arguments = f"--config={tmp_path / 'mine.py'}", f"--config.data.source={scans.source}"
+    for method, message in (("a", "no such file: nowhere"), ("b", "differ in data.class_map")):
+        assert compare(tmp_path, *arguments, f"--methods=source_only,{method}") == 1
+        assert message in capsys.readouterr().err
 
 
 def test_the_sweep_is_also_a_grid(untrained, tmp_path):

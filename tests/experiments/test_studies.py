@@ -10,7 +10,7 @@ from tomo_jax.config.presets import PARTS
 from tomo_jax.config.resolution import resolve
 from tomo_jax.config.settings import read_settings
 from tomo_jax.errors import UserError
-from tomo_jax.experiments.published import published
+from tomo_jax.experiments.published import published_for
 from tomo_jax.experiments.studies import plan_comparison
 
 PUBLISHED = tomllib.loads((REPOSITORY / "tomo_jax/experiments/published.toml").read_text("utf-8"))
@@ -54,7 +54,9 @@ def test_each_of_the_authors_rows_is_a_run_of_its_study(data, direction, study):
     planned = {
         f"{d.source}-{d.target}": d for d in plan(data.split("/")[0], study=study).directions
     }
-    rows = published(data, *direction.split("-"), study)["rows"]
+    rows = published_for(
+        resolve([*planned[direction].variants.values()][-1], devices=1, on_cpu=True), study
+    )["rows"]
     assert {name for name in rows if name.islower()} <= planned[direction].variants.keys()
     for name, row in rows.items():
         if "mean" in row and len(row) > 1 and name.islower():

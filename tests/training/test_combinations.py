@@ -48,7 +48,7 @@ def test_the_step_traces_to_the_methods_losses(shared_scans, head, backbone, met
     (batch,) = pipeline_for(shared_scans, changes).batches(0, 1, 0)
     state = jax.eval_shape(trainer.init, None)
     after, scalars = jax.eval_shape(trainer.step, state, batch)
-    parts = TERMS | {"teacher": HEADS[head]}
+    parts = TERMS | {"teacher": HEADS[head] & {"class", "objectness"}}
     on = {"detect": HEADS[head]} | {p: parts[p] for p in parts if METHODS[method][f"{p}.enabled"]}
     assert {name.partition("/")[0] for name in scalars} - {"loss", "train", "target"} == on.keys()
     assert {f"{part}/{loss}" for part in on for loss in on[part]} <= scalars.keys()
@@ -102,8 +102,7 @@ def test_the_teacher_labels_the_weak_view_and_an_unsure_one_teaches_nothing(shar
 
     unsure, sure = evaluate(-9.0, batch), evaluate(3.0, batch)  # The first scores near 0.01.
     assert [e.diagnostics["target/pseudo_labels"] for e in (unsure, sure)] == [0, 2]
-    for name in HEADS["fcos"]:
-        assert unsure.losses[f"teacher/{name}"] == 0 < sure.losses[f"teacher/{name}"]
+    assert unsure.losses["teacher/class"] == 0 < sure.losses["teacher/class"]
     for view, moves in (("unlabelled", False), ("unlabelled_weak", True)):
         other = evaluate(3.0, batch._replace(**{view: batch.images}))
         assert (other.target_boxes.boxes != sure.target_boxes.boxes).any() == moves

@@ -13,10 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workdir", type=local_path, required=True, help="the run folder")
     add("--input", type=local_path, required=True, help="a COCO file, or a labelled folder")
     add("--split", choices=("train", "val", "test"), default="test", help="default: test")
+    add("--domain", help="a domain, if --input is a paper's data set or the output of `prepare`")
     add("--output", type=local_path, help="the folder for metrics.json; default: the workdir")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from tomo_jax.data.datasets.catalogue import load_data_set
+    from tomo_jax.data.datasets.domain import UNSPLIT
     from tomo_jax.data.datasets.folders import read_domain
     from tomo_jax.data.labels.classes import require_known_classes
     from tomo_jax.data.loading import survey
@@ -27,8 +30,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     predictor = Predictor.load(arguments.workdir)
     card = predictor.card
-    domain = read_domain(arguments.input, card.reading).renamed(card.class_map)
-    records = domain.labelled(arguments.split)
+    if arguments.domain:
+        data = load_data_set(card.task, str(arguments.input), [arguments.domain], card.reading)
+        (domain,) = data.domains.values()
+    else:
+        domain = read_domain(arguments.input, card.reading)
+    if card.task != "custom" and not arguments.domain and domain.splits.keys() <= {UNSPLIT}:
+        log.warning("If this is the paper's data set, give its root and --domain for its splits.")
+    records = domain.renamed(card.class_map).labelled(arguments.split)
+    if UNSPLIT in domain.splits:
+        log.info("%s has no splits, so all of it is scored.", arguments.input)
     require_known_classes(records, card.classes, str(arguments.input))
     survey(records, workers=2)
     output = RunFolder(arguments.output or arguments.workdir)

@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.data.reading import Reading
     from tomo_jax.data.tfds.preparing import prepare
 
-    data = load_data_set(task, root, source, target, Reading.of(task, settings))
+    data = load_data_set(task, root, (source, target), Reading.of(task, settings))
+    data.reading.require_as_set(settings)
     Task.of(data, parse_class_map(class_map))  # Refuses now what training would refuse later.
     folder = prepare(data, arguments.output)
     log.info("Prepared %s. Train from it with --config.data.root=%s", folder, arguments.output)

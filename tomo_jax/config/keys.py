@@ -79,6 +79,8 @@ KEYS: dict[str, Key] = {
         _one_of("empty", "unlabelled"), None, "What a slice whose mask shows nothing is."),
     "data.stray_pixels": Key(_whole(0), 0, "Pieces of a mask up to this size are dropped."),
     "data.crop_to_heart": Key(_SWITCH, False, "Crop raw MM-WHS by its labels, the target's too."),
+    "data.pnp_release": Key(
+        _SWITCH, False, "Volumes lie as in PnP-AdaNet's release. Finding that release sets it."),
     "data.short_side": Key(_whole(32, 4096), None, "Images are scaled to this short side…"),
     "data.long_side": Key(_whole(32, 4096), None, "…unless the long side would pass this."),
     "data.workers": Key(_whole(0, 256), None, "Threads that prepare images.", local=True),
@@ -164,6 +166,7 @@ KEYS: dict[str, Key] = {
     "adversarial.weight": Key(_NOT_NEGATIVE, 0.1, "The strength of the reversed gradient."),
 
     "teacher.enabled": Key(_SWITCH, None, "The averaged weights label the target's weak view."),
-    "teacher.weight": Key(_NOT_NEGATIVE, 1.0, "The weight of the detection losses on its boxes."),
+    "teacher.weight": Key(_NOT_NEGATIVE, 1.0, "The weight of the class losses on its boxes."),
+    "teacher.burn_in": Key(_SHARE, 0.6, "The share of the run before those losses count."),
 }
 # fmt: on

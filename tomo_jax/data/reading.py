@@ -6,6 +6,7 @@ from typing import Any
 
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import TASKS
+from tomo_jax.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +22,23 @@ class Reading:
     blank_masks: str | None
     stray_pixels: int
     crop_to_heart: bool
+    pnp_release: bool
 
     @classmethod
     def of(cls, task: str = "custom", values: Mapping[str, Any] | None = None) -> "Reading":
         """A task's usual reading, changed by the values of any dotted keys."""
         known = {name: key.default for name, key in KEYS.items()} | TASKS[task] | dict(values or {})
         return cls(**{field.name: known[f"data.{field.name}"] for field in dataclasses.fields(cls)})
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return {f"data.{name}": value for name, value in dataclasses.asdict(self).items()}
+
+    def require_as_set(self, settings: Mapping[str, Any]) -> None:
+        """Prepared data was read once and for all, so a key that the user sets must agree."""
+        for key, value in self.keys.items():
+            if settings.get(key, value) != value:
+                raise UserError(
+                    f"{key} is {settings[key]}, but data.root was prepared with {value!r}. Leave "
+                    "the key out, or prepare the data again."
+                )

@@ -1,5 +1,6 @@
 """Trains whatever a plan still lacks, and gathers the results."""
 
+import itertools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,16 +8,17 @@ from typing import Any
 
 import jax
 
-from tomo_jax.config.settings import Settings
+from tomo_jax.config.settings import Settings, flatten
 from tomo_jax.errors import UserError
 from tomo_jax.evaluation.matches import Matches
-from tomo_jax.experiments.published import COST_PROTOCOL, PROTOCOL, published
+from tomo_jax.experiments.published import differences, published_for
 from tomo_jax.experiments.studies import Direction, Plan
 from tomo_jax.experiments.summary import Outcome, summarise
+from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import read_arrays, write_json
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.cost import measure_cost
-from tomo_jax.training.run import Run
+from tomo_jax.training.run import Run, checked_values
 
 COMPARISON_FORMAT = 1
 _FEW_GROUPS = 10
@@ -63,6 +65,10 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
     variants = direction.variants
     if any("train.stop_after" in settings for settings in variants.values()):
         raise UserError("A comparison needs finished runs. Leave out train.stop_after.")
+    _require_one_set(variants)
+    for (variant, settings), seed in itertools.product(variants.items(), plan.seeds):
+        folder = run_folder(workdir, direction, variant, seed)
+        checked_values(settings | {"seed": seed}, folder, Devices.all())
     run = _prepared(direction, next(iter(variants)), plan.seeds[0], workdir)
     task, config = run.task, run.config
     if plan.study != "cost":
@@ -70,15 +76,22 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
             raise UserError(f"{task.target.origin} has no labelled {plan.split} split to score.")
         if any(settings.get("train.labels") == "target" for settings in variants.values()):
             task.target.labelled("train")
-    _require_one_set(variants)
 
     notes = ["The images are synthetic."] if task.synthetic else task.notes
-    data = config.data.task + (f"/{config.data.view}" if config.data.task == "fcs" else "")
+    if plan.study != "cost" and run.scoring.overlaps(f"target_{plan.split}", task.unlabelled):
+        notes.append(
+            "The scored images were among those adapted on, without their labels. "
+            "data.hold_out_target=true leaves them out."
+        )
     paper = None
     if not task.synthetic and (plan.split == "test" or plan.study == "cost"):
-        paper = published(data, direction.source, direction.target, plan.study)
+        paper = published_for(flatten(config), plan.study)
     if paper:
-        notes += [COST_PROTOCOL if plan.study == "cost" else PROTOCOL, _departures(run, variants)]
+        images = sum(len(set_) for d in (task.source, task.target) for set_ in d.splits.values())
+        notes += differences(config.data.task, plan.study, plan.settings)
+        notes.append(
+            f"Our two domains had {images} labelled images, and our size was {config.size}."
+        )
     return {
         "source": direction.source,
         "target": direction.target,
@@ -98,21 +111,6 @@ def _require_one_set(variants: Mapping[str, Settings]) -> None:
             section, _, name = key.partition(".")
             if section == "data" and name not in free and settings.get(key) != first.get(key):
                 raise UserError(f"The methods differ in {key}, so their scores cannot be paired.")
-
-
-def _departures(run: Run, variants: Mapping[str, Settings]) -> str:
-    domains = run.task.source, run.task.target
-    images = sum(len(records) for domain in domains for records in domain.splits.values())
-    shared = [
-        key
-        for key in run.description["set_by_user"]
-        if key.startswith(("train.", "model.", "augment.", "detect.", "adapt.")) or "side" in key
-        if all(
-            settings.get(key) == run.description["config"][key] for settings in variants.values()
-        )
-    ]
-    changes = "".join(f", {key}={run.description['config'][key]}" for key in shared)
-    return f"Our two domains had {images} labelled images; size={run.config.size}{changes}."
 
 
 def _scores(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:

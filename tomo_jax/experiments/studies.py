@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import METHODS, method_of
+from tomo_jax.config.resolution import resolve
 from tomo_jax.config.settings import Settings, read_settings
 from tomo_jax.errors import UserError, listing
 
@@ -33,6 +34,8 @@ class Direction(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Plan:
     study: str | None
+    settings: Settings
+    """The user's, before any variant's."""
     directions: list[Direction]
     seeds: list[int]
     split: str
@@ -69,12 +72,12 @@ def plan_comparison(
     if study in ("main", "ablation"):
         if own and not os.path.isdir(given[1]) and "data.root" not in base:  # noqa: PTH112
             raise UserError(
-                f"--study={study} goes both ways, so data.target must be a labelled set."
+                f"--study={study} goes both ways, so data.target must be a folder with splits."
             )
         swap = {"data.source": given[1], "data.target": given[0]}
         directions.append(Direction(names[1], names[0], {n: v | swap for n, v in variants.items()}))
     first = base.get("seed", KEYS["seed"].default)
-    return Plan(study, directions, list(range(first, first + seeds)), split)
+    return Plan(study, base, directions, list(range(first, first + seeds)), split)
 
 
 def weights_row(alpha: float, beta: float) -> str:
@@ -95,13 +98,9 @@ def _rows(study: str, base: Settings) -> dict[str, dict[str, Any]]:
         }
     if study == "weights":
         # The paper gave this sweep half of its usual 100 epochs.
-        usual = base.get("size", "paper" if "data.root" in base else None) == "paper"
-        halved = (
-            usual
-            and base["data.task"] != "custom"
-            and not {"train.steps", "train.epochs"} & {*base}
-        )
-        length = {"train.epochs": 50} if halved else {}
+        values = resolve(base, devices=1, on_cpu=True)
+        usual = values["data.task"] != "custom" and values["train.steps"] is None
+        length = {"train.epochs": 50} if usual and "train.epochs" not in base else {}
         return {
             weights_row(a, b): {"method": "tomo", "tkt.weight": a, "mkt.weight": b, **length}
             for a, b in itertools.product(SWEPT_WEIGHTS, repeat=2)

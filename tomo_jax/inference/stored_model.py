@@ -40,6 +40,7 @@ class ReferenceHistogram:
 class ModelCard:
     """All that prediction needs beside the weights. It takes nothing from today's defaults."""
 
+    task: str
     classes: list[str]
     class_map: dict[str, str]
     architecture: Architecture

@@ -14,6 +14,7 @@ from tomo_jax.adaptation.m3.substructure import SubstructureMatching
 from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
+from tomo_jax.adaptation.teacher import Teaching
 from tomo_jax.adaptation.tomo.morphology import MorphologyTransfer
 from tomo_jax.adaptation.tomo.topology import TopologyTransfer
 from tomo_jax.config.presets import PARTS
@@ -83,9 +84,10 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     )
     detector = Detector(_from_section(Architecture, config.model), len(counts), dtype)
     schedule = learning_rate_schedule(train.learning_rate, train.steps, train.warmup)
-    teacher_weight = config.teacher.weight if config.teacher.enabled else None
+    late = dataclasses.replace(labeller, burn_in_steps=round(config.teacher.burn_in * train.steps))
+    teaching = Teaching(late, config.teacher.weight) if config.teacher.enabled else None
     return Trainer(
-        objective=Objective(detector, _build_terms(config, counts), labeller, teacher_weight),
+        objective=Objective(detector, _build_terms(config, counts), labeller, teaching),
         optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
         schedule=schedule,
         frozen_stages=config.model.frozen_stages,
@@ -117,6 +119,7 @@ def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> Mode
         counts = np.sum([histogram(images[i].image) for i in range(len(images))], axis=0)
         reference = ReferenceHistogram((counts / counts.sum()).tolist(), config.ne.black_level)
     return ModelCard(
+        task=config.data.task,
         classes=list(task.classes),
         class_map=task.class_map,
         architecture=_from_section(Architecture, config.model),

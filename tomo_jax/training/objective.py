@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
+from tomo_jax.adaptation.teacher import Teaching
 from tomo_jax.adaptation.term import MEMORY, StructureGraphs, View
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.models.detector import Detector
@@ -44,12 +45,12 @@ class Objective:
     terms: Mapping[str, nn.Module]
     """Modules that follow `Term`, by name."""
     pseudo_labeller: PseudoLabeller
-    teacher_weight: float | None
-    """The weight of the detection losses on a teacher's boxes. None: the student labels."""
+    teaching: Teaching | None
+    """None where the student labels the target itself."""
 
     @property
     def sees_target(self) -> bool:
-        return bool(self.terms) or self.teacher_weight is not None
+        return bool(self.terms) or self.teaching is not None
 
     def init(self, key: Array) -> Weights:
         detector_key, *term_keys = self._keys(key)
@@ -69,7 +70,7 @@ class Objective:
     def __call__(self, weights: Weights, batch: Batch, step: Array, key: Array) -> Evaluation:
         head_key, *term_keys = self._keys(key)
         taught = None
-        if self.teacher_weight is not None:
+        if self.teaching:
             taught = self.detector.apply(weights.teacher, batch.unlabelled_weak)
         forward = nn.apply(self._forward, self.detector)
         losses, source, target = forward(weights.detector, batch, taught, step, head_key)
@@ -116,11 +117,9 @@ class Objective:
         outputs = head(pyramids[1])
         candidates = head.candidates(pyramids[1], outputs)
         target = View(pyramids[1], outputs, labeller(taught or candidates, step), candidates)
-        if taught and self.teacher_weight:
-            lesson = labeller.as_truth(taught)
-            learnt = head.losses(target.pyramid, outputs, lesson, jax.random.fold_in(key, 1))
-            weight = self.teacher_weight * labeller.ramp(step)
-            losses |= {f"teacher/{name}": weight * loss for name, loss in learnt.items()}
+        if taught and self.teaching:
+            learnt = self.teaching.losses(head, target, taught, step, jax.random.fold_in(key, 1))
+            losses |= _prefixed("teacher", learnt)
         return losses, source, target
 
 

@@ -35,6 +35,19 @@ from tomo_jax.training.step import Trainer
 log = logging.getLogger(__name__)
 
 
+def checked_values(
+    settings: Settings, folder: RunFolder, devices: Devices
+) -> tuple[Settings, dict[str, Any] | None]:
+    """Every key's value, and any stored run, after the checks that need no data."""
+    values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu)
+    if stored := folder.read_description():
+        values = identity.resume_config(stored, values, settings, folder.path)
+    else:
+        identity.portable(values)  # Finds a missing file of weights.
+    check_batch(values["train.batch_size"], devices.count)
+    return values, stored
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     """A run whose input has passed every check."""
@@ -52,14 +65,11 @@ class Run:
     def prepare(cls, settings: Settings, folder: RunFolder) -> "Run":
         """Reads and checks everything that the user gave. Compiles and writes nothing."""
         devices = Devices.all()
-        values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu)
-        if stored := folder.read_description():
-            values = identity.resume_config(stored, values, settings, folder.path)
-        config = nest(values)
+        values, stored = checked_values(settings, folder, devices)
+        task = build_task(nest(values))
+        task.reading.require_as_set(settings)
+        config = nest(values | task.reading.keys)
         data, train = config.data, config.train
-        check_batch(train.batch_size, devices.count)
-
-        task = build_task(config)
         if data.task == "custom" and "size" not in settings and not stored:
             log.info("No size is set: using %s, the default on %s.", config.size, devices.kind)
         pipeline = build_pipeline(config, task)

@@ -58,6 +58,10 @@ class Scoring:
                 log.info("Step %d: %.1f AP50 on the %s's val.", step, ap50, domain)
         return scalars
 
+    def overlaps(self, name: str, adapted_on: list[Record]) -> bool:
+        scored = self.sets.get(name, [])
+        return len(without(scored, adapted_on)) < len(scored)
+
     def results(
         self, predictor: Predictor, adapted_on: list[Record], folder: RunFolder
     ) -> dict[str, Any]:
@@ -69,9 +73,8 @@ class Scoring:
         if scores:
             data = " on SYNTHETIC images" if predictor.card.synthetic else ""
             log.info("Scores%s:\n%s", data, score_table(scores))
-        tested_on = self.sets.get("target_test", [])
-        saw_test_images = len(without(tested_on, adapted_on)) < len(tested_on)
-        if not tested_on:
+        saw_test_images = self.overlaps("target_test", adapted_on)
+        if "target_test" not in self.sets:
             log.info("The target has no test labels, so it is not scored there.")
         elif saw_test_images:
             log.info(

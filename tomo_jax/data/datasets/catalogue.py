@@ -1,9 +1,10 @@
 """Chooses the reader for the `data.*` keys."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tomo_jax.data.datasets import cardiac_uda, fcs, fush2, mmwhs
+from tomo_jax.data.datasets.distribution import NotInRoot
 from tomo_jax.data.datasets.domain import DataSet
 from tomo_jax.data.datasets.folders import LAYOUT, read_domain
 from tomo_jax.data.datasets.splits import with_patient_splits
@@ -32,45 +33,27 @@ def load_task(
     reading: Reading | None = None,
 ) -> Task:
     renaming = parse_class_map(class_map)
-    return Task.of(load_data_set(task, root, source, target, reading or Reading.of(task)), renaming)
+    data = load_data_set(task, root, (source, target), reading or Reading.of(task))
+    return Task.of(data, renaming)
 
 
 def load_data_set(
-    task: str, root: str | None, source: str | None, target: str | None, reading: Reading
+    task: str, root: str | None, names: Sequence[str | None], reading: Reading
 ) -> DataSet:
-    """The two domains, from their own files or from the copy that `prepare` made."""
-    prepared = find_prepared(Path(root), task, reading.view) if root else None
-    names = (source, target) if task == "custom" else _paper_domains(task, source, target)
-    if prepared:
-        # Imported only now, since TFDS takes most of a second to load.
-        from tomo_jax.data.tfds.prepared import read_prepared
-
-        return read_prepared(prepared, names, reading)
+    """The source and any target, from their own files, or else the copy that `prepare` made."""
     if task != "custom":
+        names = _paper_domains(task, names)
+    try:
+        if task == "custom":
+            return _read_own_data(root, names, reading)
         return read_paper_data(task, Path(root) if root else None, map(str, names), reading)
-    if root:
-        raise UserError(
-            f"data.root: {root} holds no copy of your scans made by `prepare`. For the scans "
-            "themselves, set data.source and data.target."
-        )
-    if not source:
-        raise UserError(f"Set --config.data.source to {LAYOUT}.")
-    paths = {role: Path(p) for role, p in (("source", source), ("target", target)) if p}
-    domains = {role: with_patient_splits(read_domain(p, reading)) for role, p in paths.items()}
-    return DataSet(task, domains, reading)
+    except NotInRoot:
+        if not (root and (prepared := find_prepared(Path(root), task, reading.view))):
+            raise
+    # Imported only now, since TFDS takes most of a second to load.
+    from tomo_jax.data.tfds.prepared import read_prepared
 
-
-def _paper_domains(task: str, source: str | None, target: str | None) -> tuple[str, str]:
-    known = DISTRIBUTIONS[task].domains
-    names = str(source).lower(), str(target).lower()
-    if not set(names) <= set(known):
-        raise UserError(
-            f"data.source and data.target must be {' or '.join(known)}, not {source} and {target}. "
-            "For your own scans use --config=custom."
-        )
-    if names[0] == names[1]:
-        raise UserError(f"data.source and data.target are both {source}. Set both to swap them.")
-    return names
+    return read_prepared(prepared, names)
 
 
 def read_paper_data(
@@ -80,8 +63,37 @@ def read_paper_data(
     distribution = DISTRIBUTIONS[task]
     if root:
         domains = {name: distribution.read_domain(root, name, reading) for name in names}
-        return DataSet(task, domains, reading, distribution.aliases)
+        as_read = next(iter(domains.values())).reading or reading
+        return DataSet(task, domains, as_read, distribution.aliases)
     if task not in PHANTOMS:
         raise UserError(f"Set --config.data.root. {distribution.instructions}")
     domains = {name: fush2.phantom_domain(task, name) for name in names}
     return DataSet(task, domains, reading, synthetic=True)
+
+
+def _read_own_data(root: str | None, paths: Sequence[str | None], reading: Reading) -> DataSet:
+    if root:
+        raise NotInRoot(
+            f"data.root: {root} holds no copy of your scans made by `prepare`. For the scans "
+            "themselves, set data.source and data.target."
+        )
+    if not paths[0]:
+        raise UserError(f"Set --config.data.source to {LAYOUT}.")
+    domains = {
+        role: with_patient_splits(read_domain(Path(path), reading))
+        for role, path in zip(("source", "target"), paths, strict=False)
+        if path
+    }
+    return DataSet("custom", domains, reading)
+
+
+def _paper_domains(task: str, given: Sequence[str | None]) -> list[str]:
+    known, names = DISTRIBUTIONS[task].domains, [str(name).lower() for name in given]
+    if not set(names) <= set(known):
+        raise UserError(
+            f"data.source and data.target of {task} must be {' or '.join(known)}, "
+            f"not {' and '.join(map(str, given))}. For your own scans use --config=custom."
+        )
+    if len(set(names)) < len(names):
+        raise UserError(f"data.source and data.target are both {names[0]}. Set both to swap them.")
+    return names

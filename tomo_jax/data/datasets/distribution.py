@@ -12,6 +12,10 @@ from tomo_jax.errors import UserError, listing
 _WRAPPING_FOLDERS = 2
 
 
+class NotInRoot(UserError):
+    """The root does not hold the original files."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Distribution:
     title: str
@@ -30,7 +34,7 @@ class Distribution:
     def read_domain(self, root: Path, name: str, reading: Reading) -> Domain:
         domain = self.read(root, name, reading) if root.is_dir() else None
         if not domain:
-            raise UserError(f"data.root: {root} holds no domain {name}. {self.instructions}")
+            raise NotInRoot(f"data.root: {root} holds no domain {name}. {self.instructions}")
         return domain.renamed(self.aliases)
 
 

@@ -78,12 +78,12 @@ def _label(images: Sequence[Record], file: Path, view: _View) -> list[Record]:
     name = "the top level"
     try:
         for name, entry in json.loads(file.read_bytes())["annotations"].items():
-            if entry["bodyPart"].strip() != view.body_part:
+            if str(entry["bodyPart"]).strip() != view.body_part:
                 other_views.append(name)
             elif name not in present:
                 missing.append(name)
             else:
-                marks = [(mark["name"].strip(), mark) for mark in entry["annotations"]]
+                marks = [(str(mark["name"]).strip(), mark) for mark in entry["annotations"]]
                 unknown += [structure for structure, _ in marks if structure not in view.classes]
                 known = [(view.classes[s], mark) for s, mark in marks if s in view.classes]
                 boxes = np.array([_box(mark) for _, mark in known], np.float32).reshape(-1, 4)

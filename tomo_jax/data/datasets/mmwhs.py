@@ -70,7 +70,7 @@ def _cropped(case: Case, reading: Reading) -> Case:
 DISTRIBUTION = Distribution(
     title="MM-WHS",
     domains=("ct", "mr"),
-    layout="  {ct,mr}_train_10NN_{image,label}.nii.gz, in any folders\n"
+    layout="  {ct,mr}_train_10NN_{image,label}.nii.gz, each pair in one folder\n"
     "  or PnP-AdaNet's release, train&val/{ct,mr}_{train,val}_tfs/*.tfrecords with\n"
     "  test_{ct,mr}_image&labels/{image,gth}_{ct,mr}_ID.nii.gz",
     access="Register at https://zmiclab.github.io/zxh/0/mmwhs/ ; the release is linked from "

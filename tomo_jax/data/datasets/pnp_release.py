@@ -12,12 +12,11 @@ from tomo_jax.data.labels.mask_volumes import Case, label_cases
 from tomo_jax.data.labels.masks import MaskReader
 from tomo_jax.data.loading import all_or_faults
 from tomo_jax.data.pixels.frames import Decoded, Frame, FrameFile, Spool
-from tomo_jax.data.pixels.volumes import Volume, to_grey
+from tomo_jax.data.pixels.volumes import Volume, pnp_window, to_grey
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
 
-_WINDOWS = {"ct": (-2.8, 3.2), "mr": (-1.8, 4.4)}
 _SHAPE = (256, 256, 3)
 _NOTES = (
     "PnP-AdaNet cut every volume round the heart with its labels, the target's included.",
@@ -27,6 +26,7 @@ _NOTES = (
 
 def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> Domain | None:
     """One modality, from the files below `root`. None if they hold no record of it."""
+    reading = dataclasses.replace(reading, pnp_release=True)
     masks, spool = MaskReader.of(reading), Spool()
 
     def slices_of(split: str) -> list[Record]:
@@ -42,6 +42,8 @@ def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> D
     if not unlabelled["train"]:
         return None
     splits = {s: all_or_faults(label, slices, "Reading masks") for s, slices in unlabelled.items()}
+    if reading.blank_masks == "unlabelled":
+        splits = {split: [r for r in set_ if r.class_names] for split, set_ in splits.items()}
     masks.report_unnamed_values()
     splits["test"], _ = label_cases(_test_cases(root, names, modality, reading), reading)
     return Domain(
@@ -51,13 +53,17 @@ def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> D
         expected="PnP-AdaNet's release",
         find_unlabelled=lambda: unlabelled["train"],
         notes=_NOTES,
+        reading=reading,
     )
 
 
 def _pixels(path: Path, modality: str, spool: Spool) -> Frame:
+    window = pnp_window(modality)
+    assert window
+
     def decode() -> list[Decoded]:
         values = _middle(path, "data_vol")
-        return [Decoded(0, to_grey(values, _WINDOWS[modality]), values)]
+        return [Decoded(0, to_grey(values, window), values)]
 
     return Frame(FrameFile(path, decode, spool), 0)
 
@@ -76,14 +82,9 @@ def _middle(path: Path, key: str) -> np.ndarray:
 def _test_cases(root: Path, names: Sequence[str], modality: str, reading: Reading) -> list[Case]:
     pattern = re.compile(rf"(?i)(?:.*/)?(image|gth)_{modality}_(\d+)\.nii(\.gz)?")
     files = {(m[1].lower(), m[2]): m[0] for m in map(pattern.fullmatch, names) if m}
-    as_stored = dataclasses.replace(reading, slice_axis="2", orient=False)
-    cases = []
-    for (kind, patient), name in files.items():
-        if kind == "image":
-            volume = Volume.open(root / name, as_stored)
-            # The records hold these arrays with both axes reversed, and rows first.
-            pose = dataclasses.replace(volume.pose, swapped=True, flips=(True, True))
-            volume = dataclasses.replace(volume, pose=pose, window=_WINDOWS[modality])
-            mask = files.get(("gth", patient))
-            cases.append(Case(name, patient, volume, root / mask if mask else None))
-    return cases
+    masks = {id_: root / name for (kind, id_), name in files.items() if kind == "gth"}
+    return [
+        Case(name, id_, Volume.open(root / name, reading), masks.get(id_))
+        for (kind, id_), name in files.items()
+        if kind == "image"
+    ]

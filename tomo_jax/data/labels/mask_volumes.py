@@ -97,16 +97,16 @@ def read_mask(case: Case, reading: Reading) -> np.ndarray:
 
 
 def _refuse_scattered_labels(cases: Sequence[Case], labelled: Sequence[list[Labels]]) -> None:
-    """An organ fills neighbouring slices. Gaps suggest that only a few frames were labelled."""
-    shown = [[i for i, labels in enumerate(slices) if labels.names] for slices in labelled]
-    scattered = [
-        case.mask
-        for case, frames in zip(cases, shown, strict=True)
-        if frames and 2 * len(frames) <= frames[-1] - frames[0] + 1
-    ]
-    if 2 * len(scattered) > sum(map(bool, shown)):
+    """An organ fills many neighbouring slices. Otherwise only some frames may be labelled."""
+    scattered, with_labels = [], 0
+    for case, slices in zip(cases, labelled, strict=True):
+        if frames := [i for i, labels in enumerate(slices) if labels.names]:
+            with_labels += 1
+            if 2 * len(frames) <= frames[-1] - frames[0] + 1 or 10 * len(frames) <= len(slices):
+                scattered.append(case.mask)
+    if 2 * len(scattered) > with_labels:
         raise UserError(
-            f"Most slices between the labelled ones are blank in {listing(scattered, 2)}. Set "
-            "--config.data.blank_masks=unlabelled if they were not labelled, or =empty if they "
-            "show no structure."
+            f"Few or scattered slices have labels in {listing(scattered, 2)}. Set "
+            "--config.data.blank_masks=unlabelled if the others were not labelled, or =empty if "
+            "they show no structure."
         )

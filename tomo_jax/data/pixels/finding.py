@@ -1,5 +1,6 @@
 """Finds the scans below a folder."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -17,8 +18,11 @@ OVERLAY_MARKER = ".tomo_jax_overlays"
 """Marks a folder of drawn boxes, which must never be taken for scans: they may show labels."""
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 _UNREAD_SUFFIXES = (".bmp", ".tif", ".tiff", ".dcm", ".mp4", ".avi", ".webp")
-_NIFTI = re.compile(r"(?is)(?P<stem>.*?)(?:[_-](?:image|(?P<mask>label|mask|seg|gt)))?\.nii(\.gz)?")
-_AMONG_MASKS = re.compile(r"(?i)(^|/)((labels?(tr|ts)?|masks?)/|(gth?|label|mask|seg)[_-][^/]*$)")
+_MASK_WORD = r"labels?(?:tr|ts)?|masks?|segs?|segmentations?|gth?|manual|annotations?"
+_NIFTI = re.compile(
+    rf"(?is)(?P<stem>.*?)(?:(?:^|[/_.-])(?:(?P<scan>image)|(?P<mask>{_MASK_WORD})))?\.nii(\.gz)?"
+)
+_AMONG_MASKS = re.compile(rf"(?i)(^|/)({_MASK_WORD})/|(?<![a-z])({_MASK_WORD})(?![a-z])[^/]*$")
 log = logging.getLogger(__name__)
 
 
@@ -27,18 +31,20 @@ def find_images(
 ) -> list[Record]:
     """Unlabelled records, in a stable order, for one file or all scans below a folder.
 
-    A volume whose header cannot be read raises its error, or hands it to `on_fault`.
+    With `on_fault`, which gets the errors of unreadable headers, the records are for prediction.
+    Without, they are for training: errors are raised, and so is one for a mask of another name.
     """
     if not path.exists():
         raise UserError(f"No such file or folder: {path}")
     folder, names = (path.parent, [path.name]) if path.is_file() else (path, _scans_in(path))
     records, spool = [], Spool()
     for name in names:
-        if not _NIFTI.fullmatch(name):
+        if not (nifti := _NIFTI.fullmatch(name)):
             records.append(Record(name, ImageFile(folder / name)))
             continue
         try:
             volume = Volume.open(folder / name, reading)
+            volume = dataclasses.replace(volume, may_be_mask=not (on_fault or nifti["scan"]))
             records += volume.records(name, case_of(name), volume.spread(reading.max_frames), spool)
         except UserError as fault:
             if not on_fault:

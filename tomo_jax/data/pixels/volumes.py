@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +24,9 @@ from tomo_jax.errors import UserError
 MAX_VOXELS = 2_000_000_000
 _NORMALS = {"sagittal": 0, "coronal": 1, "axial": 2}
 _BLACK_SHARE = 0.005
-_SAMPLED_VOXELS = 1_000_003
+_SAMPLED_VOXELS = 1_000_000
+_MOST_MASK_VALUES = 16
+_PNP_WINDOWS = {"ct": (-2.8, 3.2), "mr": (-1.8, 4.4)}
 _UNREADABLE = OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError
 
 Window = tuple[float, float]
@@ -44,6 +47,8 @@ class Volume:
     window: Window | None = None
     """None to take it from the volume's own values."""
     crop: tuple[slice, ...] = (slice(None),) * 3
+    may_be_mask: bool = False
+    """Whether to refuse the file if it holds only a few values."""
 
     @classmethod
     def open(cls, path: Path, reading: Reading) -> "Volume":
@@ -57,6 +62,10 @@ class Volume:
                     f"it is {image.get_data_dtype()} {list(image.shape)}, and not one grey volume"
                 )
         steps = image.affine[:3, :3].T
+        if reading.pnp_release:
+            # Its records hold these arrays with both axes reversed, and rows first.
+            pose = Plane((shape[1], shape[0]), swapped=True, flips=(True, True))
+            return cls(path, shape, None, 2, pose, reading.saturate, pnp_window(path.name))
         placed = reading.orient and (image.header["sform_code"] or image.header["qform_code"])
         if not placed or not abs(np.linalg.det(steps)) > 0:
             steps = None
@@ -116,9 +125,20 @@ class Volume:
 
     def _decode(self, frames: Sequence[int]) -> Iterator[Decoded]:
         slices, plane = self.slices(self.voxels()), self.plane
+        if self.may_be_mask and 1 < len(np.unique(_sample(slices))) <= _MOST_MASK_VALUES:
+            raise UserError(
+                f"{self.path} has so few values that it seems to be a mask. Name it "
+                "NAME_label.nii.gz if it is, or NAME_image.nii.gz if it is a scan."
+            )
         window = self.window or _own_window(slices, self.saturate)
         for frame in frames:
             yield Decoded(frame, plane.view(to_grey(slices[frame], window)), slices[frame])
+
+
+def pnp_window(name: str) -> Window | None:
+    """The usual range of values in PnP-AdaNet's release, if a name says CT or MR."""
+    modality = re.search(r"(?<![a-z])(ct|mr)(?![a-z])", name.lower())
+    return _PNP_WINDOWS[modality[1]] if modality else None
 
 
 def to_grey(values: np.ndarray, window: Window) -> np.ndarray:
@@ -131,12 +151,17 @@ def _own_window(slices: np.ndarray, saturate: float) -> Window:
     """Grey levels stay as they are. Other values are stretched, over the whole volume."""
     if slices.dtype == np.uint8:
         return 0, 255
-    sample = slices.flat[:: slices.size // _SAMPLED_VOXELS | 1]
-    sample = sample[np.isfinite(sample)]
+    sample = _sample(slices)
     if not sample.size or ((sample >= 0) & (sample <= 255) & (sample % 1 == 0)).all():
         return 0, 255
     black, white = np.quantile(sample, [_BLACK_SHARE, 1 - saturate]).tolist()
     return black, white if white > black else float(sample.max())
+
+
+def _sample(slices: np.ndarray) -> np.ndarray:
+    # An odd step does not fall into step with the rows.
+    sample = slices.flat[:: slices.size // _SAMPLED_VOXELS | 1]
+    return sample[np.isfinite(sample)]
 
 
 def _slice_axis(path: Path, wanted: str, steps: np.ndarray | None) -> int:

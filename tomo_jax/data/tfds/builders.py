@@ -81,7 +81,7 @@ class TaskBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type:
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
         data = self._data or self._read(dl_manager)
-        self.info.metadata.update(describe(data))
+        self.info.metadata.update(_describe(data))
         sets = sets_of(data)
         bar = progress_bar("Writing", sum(map(len, sets.values())))
 
@@ -111,7 +111,7 @@ def sets_of(data: DataSet) -> dict[str, list[Record]]:
     }
 
 
-def describe(data: DataSet) -> dict[str, Any]:
+def _describe(data: DataSet) -> dict[str, Any]:
     """All of a data set but its records."""
     domains = {
         name: {

@@ -73,15 +73,14 @@ class PreparedImage:
         return self.digest
 
 
-def read_prepared(folder: Path, names: Sequence[str | None], reading: Reading) -> DataSet:
-    """`names` are data.source and data.target."""
+def read_prepared(folder: Path, names: Sequence[str | None]) -> DataSet:
+    """`names` are data.source and any data.target."""
     log.info("Reading the prepared copy in %s.", folder)
     stored = read_metadata(folder)
     with _reporting_damage(str(folder)):
         builder = tfds.builder_from_directory(folder)
         task, aliases, synthetic = stored["task"], stored["aliases"], stored["synthetic"]
         domains, prepared_as = stored["domains"], Reading(**stored["reading"])
-    _require_same_reading(folder, reading, prepared_as, Reading.of(task))
 
     def domain(name: str) -> Domain:
         def records(split: str) -> list[Record]:
@@ -104,7 +103,7 @@ def _domain_names(folder: Path, given: Sequence[str | None], stored: dict[str, A
     """A domain is given by its name or by the path that it came from, or keeps its role."""
     by_place = {domain["place"]: name for name, domain in stored.items()}
     names = []
-    for role, value in zip(("source", "target"), given, strict=True):
+    for role, value in zip(("source", "target"), given, strict=False):
         if value is None:
             names += [role] if role in stored else []
             continue
@@ -115,15 +114,6 @@ def _domain_names(folder: Path, given: Sequence[str | None], stored: dict[str, A
     if len(set(names)) < len(names):
         raise UserError(f"data.source and data.target are both {names[0]}. Set both to swap them.")
     return names
-
-
-def _require_same_reading(folder: Path, asked: Reading, stored: Reading, usual: Reading) -> None:
-    for name, value in dataclasses.asdict(asked).items():
-        if value not in (getattr(stored, name), getattr(usual, name)):
-            raise UserError(
-                f"data.{name} is {value}, but {folder} was prepared with "
-                f"{getattr(stored, name)!r}. Leave the key out, or prepare the data again."
-            )
 
 
 @contextlib.contextmanager

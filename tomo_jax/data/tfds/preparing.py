@@ -10,7 +10,7 @@ import filelock
 
 from tomo_jax.data.datasets.domain import DataSet
 from tomo_jax.data.loading import survey
-from tomo_jax.data.tfds.builders import builder_for, describe, sets_of
+from tomo_jax.data.tfds.builders import builder_for, sets_of
 from tomo_jax.data.tfds.layout import UNFINISHED, read_metadata
 from tomo_jax.errors import UserError
 
@@ -26,14 +26,14 @@ def prepare(data: DataSet, output: Path) -> Path:
     }
     data = dataclasses.replace(data, domains=domains)
     contents = {name: survey(records, workers=2) for name, records in sets_of(data).items()}
-    builder = builder_for(data, output)
+    builder, reading = builder_for(data, output), dataclasses.asdict(data.reading)
     folder = Path(builder.data_dir)
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder.parent / ".lock", blocking=False):
             if folder.exists():
                 stored = read_metadata(folder)
-                if stored | describe(data) | {"contents": contents} != stored:
+                if (stored.get("contents"), stored.get("reading")) != (contents, reading):
                     raise UserError(f"{folder} holds other data. Choose another --output.")
                 log.info("%s already holds this data.", folder)
                 return folder

@@ -22,13 +22,13 @@ class Examples(NamedTuple):
 def draw_detections(path: Path, methods: Mapping[str, Examples], classes: Sequence[str]) -> None:
     """A row for each image, and a column for each method. All methods saw the same images."""
     images, _, truth = next(iter(methods.values()))
-    columns = [(name, examples.found) for name, examples in methods.items()]
-    columns += [("ground truth", truth)] if len(truth) else []
+    columns = [(name, examples.images, examples.found) for name, examples in methods.items()]
+    columns += [("ground truth", images, truth)] if len(truth) else []
     panel = 3.0, 3.0 * images.shape[1] / images.shape[2]
     with drawing(path, len(images), len(columns), panel) as axes:
-        for column, (title, boxes) in enumerate(columns):
+        for column, (title, canvases, boxes) in enumerate(columns):
             axes[0, column].set_title(title)
-            for row, image in enumerate(images):
+            for row, image in enumerate(canvases):
                 show_image(axes[row, column], image)
                 own = boxes[boxes[:, 0] == row]
                 for box, colour in zip(own[:, 2:], colours(own[:, 1]), strict=True):

@@ -36,7 +36,8 @@ def draw_topology(
             panel.scatter(*centres.T, 70, colours(labels), edgecolors="black", zorder=3)
             for centre, label, colour in zip(centres, labels, colours(labels), strict=True):
                 backing = {"color": "black", "alpha": 0.7, "pad": 1}
-                offset = {"xytext": (6, 6), "textcoords": "offset points"}
+                # Above and below in turn, for structures that share a centre.
+                offset = {"xytext": (6, -12 if label % 2 else 6), "textcoords": "offset points"}
                 panel.annotate(classes[label], centre, color=colour, bbox=backing, **offset)
             panel.set_title(title)
 
