@@ -44,8 +44,8 @@ class ConvFrozenNorm(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_uniform(), shape)
         scale = self.variable(CONSTANTS, "scale", jnp.full, self.features, self.initial_scale, "f4")
         shift = self.variable(CONSTANTS, "shift", jnp.zeros, self.features, "f4")
-        y = convolve(x, kernel.astype(x.dtype), self.stride)
-        return y * _per_channel(scale.value, x) + _per_channel(shift.value, x)
+        folded = (kernel * _per_channel(scale.value, kernel)).astype(x.dtype)
+        return convolve(x, folded, self.stride) + _per_channel(shift.value, x)
 
 
 class Tower(nn.Module):

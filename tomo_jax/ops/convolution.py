@@ -1,12 +1,14 @@
 """2-D convolution with PyTorch's symmetric padding, computed the fastest way on each platform."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from tomo_jax.ops import patches, winograd
+
+_FEW_CHANNELS = 8
 
 
 def convolve(
@@ -23,40 +25,38 @@ def _by_xla(images: Array, kernel: Array, stride: int) -> Array:
     )
 
 
-def _by_patches(images: Array, kernel: Array, stride: int) -> Array:
-    size, outputs = kernel.shape[0], kernel.shape[-1]
-    _, height, width, _ = images.shape
-    margin = (size // 2,) * 2
-    padded = jnp.pad(images, ((0, 0), margin, margin, (0, 0)))
-    shifts = [
-        padded[:, y : y + height : stride, x : x + width : stride]
-        for y in range(size)
-        for x in range(size)
-    ]
-    patches = jnp.concatenate(shifts, axis=-1)
-    product = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, outputs)
-    return product.reshape(*patches.shape[:3], outputs)
-
-
-def _cpu_or_xla(on_cpu: Callable[..., Array], stride: int, use: Callable[..., Any]) -> Any:
-    # Elsewhere XLA's convolution is best, and its GPU compiler aborts on strided patches.
-    return jax.lax.platform_dependent(
-        cpu=lambda: use(functools.partial(on_cpu, stride=stride)),
-        default=lambda: use(functools.partial(_by_xla, stride=stride)),
-    )
+def _suits_winograd(images: Array, kernel: Array, stride: int) -> bool:
+    """With few cells for each channel, transforming the kernel costs more than it saves."""
+    size, _, inputs, _ = kernel.shape
+    return (size, stride) == (3, 1) and inputs >= _FEW_CHANNELS and images.size >= 3 * inputs**2
 
 
 # Both passes are jitted so that they are traced once for each shape, not once for each layer.
 @functools.partial(jax.jit, static_argnums=2)
 def _forward(images: Array, kernel: Array, stride: int) -> Array:
-    on_cpu = _by_patches if kernel.shape[0] == 1 else _by_xla
-    return _cpu_or_xla(on_cpu, stride, lambda convolution: convolution(images, kernel))
+    def on_cpu() -> Array:
+        if _suits_winograd(images, kernel, stride):
+            return winograd.forward(images, kernel)
+        # XLA's own runs near the float32 peak, but has no quick bfloat16 or 1×1 form.
+        if len(kernel) > 1 and (images.dtype == jnp.float32 or images.shape[-1] < _FEW_CHANNELS):
+            return _by_xla(images, kernel, stride)
+        return patches.forward(images, kernel, stride)
+
+    # Elsewhere XLA's convolution is best, and its GPU compiler aborts on strided patches.
+    return jax.lax.platform_dependent(cpu=on_cpu, default=lambda: _by_xla(images, kernel, stride))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(stride: int, inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    # XLA's CPU convolution runs near the peak forwards, but its gradients do not.
-    return _cpu_or_xla(_by_patches, stride, lambda f: jax.vjp(f, *inputs)[1](cotangent))
+def _backward(stride: int, inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, ...]:
+    def on_cpu() -> tuple[Array, ...]:
+        if _suits_winograd(*inputs, stride):
+            return winograd.backward(*inputs, cotangent)
+        return patches.backward(*inputs, cotangent, stride)
+
+    def elsewhere() -> tuple[Array, ...]:
+        return jax.vjp(functools.partial(_by_xla, stride=stride), *inputs)[1](cotangent)
+
+    return jax.lax.platform_dependent(cpu=on_cpu, default=elsewhere)
 
 
 _convolve = jax.custom_vjp(_forward, nondiff_argnums=(2,))

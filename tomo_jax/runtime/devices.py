@@ -47,7 +47,7 @@ class Devices:
     @property
     def compiler_options(self) -> dict[str, Any]:
         # The CPU's default order of work holds many layers' patches at once, and is no faster.
-        lean = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+        lean = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
         return lean if self.on_cpu else {}
 
     def dtype(self, precision: str) -> Any:
