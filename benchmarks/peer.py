@@ -1,5 +1,6 @@
 """torchvision's FCOS, set up as a given config's detector, as the peer to time against."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -65,6 +66,34 @@ class PeerStep:
         self.optimizer.step()
         if self.device == "cuda":
             torch.cuda.synchronize()
+
+
+class PeerPredictor:
+    """torchvision's own resizing and suppression, in float32 and channels-last."""
+
+    def __init__(self, config: ConfigDict, classes: int, device: str) -> None:
+        torch.backends.cudnn.benchmark = True
+        self.device, data, detect = device, config.data, config.detect
+        self.model = _build(config.model, classes).to(device, memory_format=torch.channels_last)
+        self.model.eval()
+        self.model.transform.min_size = (data.short_side,)
+        self.model.transform.max_size = data.long_side
+        self.model.score_thresh, self.model.nms_thresh = 0.0, detect.nms_iou
+        self.model.detections_per_img = detect.max_boxes
+        # Ours suppresses among 1,000 candidates in all; torchvision's limit is for each level.
+        self.model.topk_candidates = 1000 // config.model.levels
+        self.model.backbone.register_forward_pre_hook(
+            lambda _, images: images[0].contiguous(memory_format=torch.channels_last)
+        )
+        self.model.backbone.register_forward_hook(
+            lambda _, __, maps: dict(list(maps.items())[: config.model.levels])
+        )
+
+    @torch.inference_mode()
+    def __call__(self, files: list[Path]) -> list[Any]:
+        images = [torchvision.io.decode_image(str(file), "RGB").to(self.device) for file in files]
+        found = self.model([image / 255 for image in images])
+        return [{name: x.cpu() for name, x in one.items()} for one in found]
 
 
 def _build(model: ConfigDict, classes: int) -> Any:

@@ -10,7 +10,8 @@ from tqdm import tqdm
 from tomo_jax.commands import compare, evaluate, predict, prepare, train
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.errors import UserError
-from tomo_jax.runtime.huge_pages import restart_with_huge_pages
+from tomo_jax.runtime.host import keep_compiled_programs
+from tomo_jax.runtime.memory import restart_with_huge_pages
 
 # A verb imports what it needs when it runs, which keeps `--help` quick.
 _VERBS = {
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         restart_with_huge_pages()
+        keep_compiled_programs()
         _VERBS[arguments.verb].run(arguments)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -73,7 +73,11 @@ def test_ten_steps_and_ten_more_equal_twenty(finished, scans, tmp_path, capsys, 
     run = (tmp_path / "relative").rename(tmp_path / "moved")
     assert train(scans, run, {"data.workers": 2}) == 0
     assert_same_weights(run, finished[0])
-    assert results_of(run)["last_scalars"] == results_of(finished[0])["last_scalars"]
+    untimed = {"train/input_seconds": None}
+    assert (
+        results_of(run)["last_scalars"] | untimed
+        == results_of(finished[0])["last_scalars"] | untimed
+    )
     steps = [
         event.step for event in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
     ]
@@ -113,12 +117,16 @@ def test_the_targets_labels_change_no_weight(finished, scans, tmp_path, capsys, 
 @pytest.mark.slow
 def test_a_run_compiles_its_step_once(scans, tmp_path, caplog):
     changes = {"train.checkpoint_every": 7, "train.validate_every": 8, "adapt.burn_in": 0.3}
+    changes["train.profile"] = True
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         assert train(scans, tmp_path / "run", changes) == 0
     assert sum(message.startswith("Compiling jit(step)") for message in caplog.messages) == 1
     assert sorted(path.name for path in (tmp_path / "run/checkpoints").iterdir()) == ["14", "20"]
     events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
     assert [event.step for event in events.Scalars("val/target_ap50")] == [8, 16]
+    assert all(event.value > 0 for event in events.Scalars("train/input_seconds"))
+    (trace,) = (tmp_path / "run/private/trace").rglob("*.xplane.pb")
+    assert b"jit_step" in trace.read_bytes()
 
 
 @pytest.mark.slow

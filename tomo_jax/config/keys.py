@@ -121,7 +121,8 @@ KEYS: dict[str, Key] = {
     "train.clip_norm": Key(_POSITIVE, 10.0, "The largest global gradient norm."),
     "train.average": Key(_SHARE, 0.1, "The weight average remembers this share of the run."),
     "train.precision": Key(
-        _one_of("auto", "float32", "bfloat16"), "auto", "`auto` is bfloat16 except on a CPU."),
+        _one_of("auto", "float32", "bfloat16"), "auto",
+        "`auto` is bfloat16, except on a CPU that has no unit for it."),
     "train.max_skipped": Key(
         _whole(1), 20, "Non-finite steps in a row that stop the run.", local=True),
     "train.log_every": Key(_whole(1), 20, "Steps between logged scalars.", local=True),
@@ -129,6 +130,7 @@ KEYS: dict[str, Key] = {
     "train.validate_every": Key(
         _whole(1), None, "Steps between scores on `val`, which are only logged.", local=True),
     "train.figures": Key(_SWITCH, True, "Draw the papers' figures at the end.", local=True),
+    "train.profile": Key(_SWITCH, False, "Write a JAX trace of a few early steps.", local=True),
     "train.stop_after": Key(_whole(1), None, "Pause at this step, to resume later.", local=True),
 
     "adapt.threshold": Key(_SHARE, 0.65, "The least score of a pseudo-label."),

@@ -46,7 +46,8 @@ class Sizing:
     def scale(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scaled image, and the [4] factors that take xyxy boxes along with it."""
         height, width = self.scaled_size(*image.shape[:2])
-        method = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_LINEAR
+        # Averaging over areas is six times as slow, and a slight reduction barely aliases without.
+        method = cv2.INTER_AREA if 3 * width <= 2 * image.shape[1] else cv2.INTER_LINEAR
         factors = np.array([width / image.shape[1], height / image.shape[0]] * 2, np.float32)
         return np.atleast_3d(cv2.resize(image, (width, height), interpolation=method)), factors
 

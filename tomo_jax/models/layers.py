@@ -1,6 +1,7 @@
 """The layers that backbones, pyramid and heads share."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -10,6 +11,15 @@ CONSTANTS = "constants"
 """The variable collection of what is never trained."""
 SMALL_WEIGHTS = nn.initializers.normal(0.01)
 _CHANNELS_A_GROUP = 8
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    """Its gradient reads its output, which the next layer keeps anyway. `nn.relu` keeps both."""
+    return jnp.maximum(x, 0)
+
+
+relu.defjvps(lambda tangent, y, _: jnp.where(y > 0, tangent, 0))
 
 
 class Conv(nn.Module):
@@ -60,7 +70,7 @@ class Tower(nn.Module):
             norm = nn.GroupNorm(
                 x.shape[-1] // _CHANNELS_A_GROUP, epsilon=1e-5, dtype=x.dtype, name=f"norm{layer}"
             )
-            x = nn.relu(norm(x))
+            x = relu(norm(x))
         return x
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from tomo_jax.ops import patches, winograd
 
 _FEW_CHANNELS = 8
+_WORTH_COMPILING = 5e7  # cells × channels²
 
 
 def convolve(
@@ -26,9 +27,10 @@ def _by_xla(images: Array, kernel: Array, stride: int) -> Array:
 
 
 def _suits_winograd(images: Array, kernel: Array, stride: int) -> bool:
-    """With few cells for each channel, transforming the kernel costs more than it saves."""
     size, _, inputs, _ = kernel.shape
-    return (size, stride) == (3, 1) and inputs >= _FEW_CHANNELS and images.size >= 3 * inputs**2
+    # With few cells for each channel, transforming the kernel costs more than it saves.
+    large = images.size >= 3 * inputs**2 and images.size * inputs >= _WORTH_COMPILING
+    return (size, stride) == (3, 1) and inputs >= _FEW_CHANNELS and large
 
 
 # Both passes are jitted so that they are traced once for each shape, not once for each layer.
@@ -50,8 +52,12 @@ def _forward(images: Array, kernel: Array, stride: int) -> Array:
 def _backward(stride: int, inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, ...]:
     def on_cpu() -> tuple[Array, ...]:
         if _suits_winograd(*inputs, stride):
-            return winograd.backward(*inputs, cotangent)
-        return patches.backward(*inputs, cotangent, stride)
+            on_images, on_kernel = winograd.backward(*inputs, cotangent)
+        else:
+            on_images, on_kernel = patches.backward(*inputs, cotangent, stride)
+        # Unless the next layer waits for it, XLA puts off each kernel's gradient and keeps its
+        # patches. Its CPU compiler drops optimisation barriers, but not this zero.
+        return on_images + 0 * on_kernel[0, 0, 0, 0], on_kernel
 
     def elsewhere() -> tuple[Array, ...]:
         return jax.vjp(functools.partial(_by_xla, stride=stride), *inputs)[1](cotangent)

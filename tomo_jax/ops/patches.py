@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 
@@ -14,16 +15,38 @@ def forward(images: Array, kernel: Array, stride: int) -> Array:
 
 def backward(images: Array, kernel: Array, cotangent: Array, stride: int) -> tuple[Array, Array]:
     """The gradients in the images and the kernel."""
-    size, like = len(kernel), jax.ShapeDtypeStruct(images.shape, jnp.float32)
     on_patches = product(cotangent, kernel.reshape(-1, kernel.shape[-1]), axis=1)
-    (on_images,) = jax.linear_transpose(lambda x: _patches(x, size, stride), like)(on_patches)
-    patches = _patches(images, size, stride)
-    # Of the patches, the cotangent and the kernel, as little as possible is transposed.
-    if patches.size <= cotangent.size + kernel.size:
+    on_images = _gathered_back(on_patches, len(kernel), stride, images)
+    patches = _patches(images, len(kernel), stride)
+    # The patches transpose faster than the cotangent, unless that is far smaller.
+    if patches.size < 4 * cotangent.size + kernel.size:
         on_kernel = outer(by_channel(patches), cotangent)
     else:
         on_kernel = outer(by_channel(cotangent), patches).T
-    return on_images.astype(images.dtype), on_kernel.reshape(kernel.shape).astype(kernel.dtype)
+    return on_images, on_kernel.reshape(kernel.shape).astype(kernel.dtype)
+
+
+def _gathered_back(patches: Array, size: int, stride: int, like: Array) -> Array:
+    """Adds up, for each pixel, its entries in the patches.
+
+    Pixels of one phase of the stride appear at the same taps, so each phase is a sum of shifts.
+    """
+    batch, rows, columns, _ = patches.shape
+    _, height, width, channels = like.shape
+
+    def phase(row: int, column: int) -> Array:
+        total = jnp.zeros((batch, rows, columns, channels), patches.dtype)
+        for tap, (y, x) in enumerate(np.ndindex(size, size)):
+            down, off_row = divmod(y - size // 2 - row, stride)
+            right, off_column = divmod(x - size // 2 - column, stride)
+            if not off_row and not off_column:
+                shift = (0, 0, 0), (down, -down, 0), (right, -right, 0), (0, 0, 0)
+                entries = patches[..., tap * channels : (tap + 1) * channels]
+                total += jax.lax.pad(entries, np.float32(0), shift)
+        return total.astype(like.dtype)
+
+    lines = [jnp.stack([phase(r, c) for c in range(stride)], axis=3) for r in range(stride)]
+    return jnp.stack(lines, axis=2).reshape(batch, rows * stride, -1, channels)[:, :height, :width]
 
 
 def neighbours(x: Array, size: int, axis: int, stride: int = 1) -> Array:
@@ -31,7 +54,9 @@ def neighbours(x: Array, size: int, axis: int, stride: int = 1) -> Array:
 
     def gather(x: Array) -> Array:
         padded = jnp.pad(x, [(size // 2 * (each == axis),) * 2 for each in range(x.ndim)])
-        shifts = [jax.lax.slice_in_dim(padded, i, i + x.shape[axis], stride, axis) for i in range(size)]
+        shifts = [
+            jax.lax.slice_in_dim(padded, i, i + x.shape[axis], stride, axis) for i in range(size)
+        ]
         return jnp.concatenate(shifts, axis=-1)
 
     return _moved(gather, x)

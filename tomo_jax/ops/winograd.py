@@ -38,7 +38,9 @@ def backward(images: Array, kernel: Array, cotangent: Array) -> tuple[Array, Arr
     patches = _transformed_patches(cotangent)
     flipped = kernel[::-1, ::-1].swapaxes(1, 2).reshape(_TAPS, inputs, -1)
     weights = _combined(_ON_KERNEL, list(flipped), kernel.dtype)
-    on_images = _as_rows([product(*pair, axis=1) for pair in zip(patches, weights, strict=True)], images)
+    on_images = _as_rows(
+        [product(*pair, axis=1) for pair in zip(patches, weights, strict=True)], images
+    )
 
     planes = by_channel(images).reshape(-1, *images.shape[1:3], 1)
     tiles = _combined(_ON_OUTPUT, _tile_rows(planes, _TILE, above=0), images.dtype)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from tomo_jax.runtime.host import multiplies_bfloat16
+
 _BATCH_AXIS = "batch"
 
 
@@ -47,11 +49,14 @@ class Devices:
     @property
     def compiler_options(self) -> dict[str, Any]:
         # The CPU's default order of work holds many layers' patches at once, and is no faster.
-        lean = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", "xla_cpu_prefer_vector_width": 512}
+        lean = {
+            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+            "xla_cpu_prefer_vector_width": 512,
+        }
         return lean if self.on_cpu else {}
 
     def dtype(self, precision: str) -> Any:
         """The type of activations for a value of `train.precision`."""
         if precision == "auto":
-            return jnp.float32 if self.on_cpu else jnp.bfloat16
+            return jnp.float32 if self.on_cpu and not multiplies_bfloat16() else jnp.bfloat16
         return jnp.dtype(precision).type

@@ -44,6 +44,11 @@ class RunFolder:
         """The only place for users' pixels, paths and patient ids."""
         return self.path / "private"
 
+    @property
+    def trace(self) -> Path:
+        """Private, because a trace names this machine and its folders."""
+        return self.private / "trace"
+
     def matches(self, scored_set: str) -> Path:
         return self.path / "matches" / f"{scored_set}.npz"
 

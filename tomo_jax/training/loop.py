@@ -7,6 +7,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from tomo_jax.runtime.checkpoints import Checkpoints
 from tomo_jax.training.monitor import Monitor
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Scalars, Step
+
+_TRACED_STEPS = range(3, 8)
 
 
 class Interrupted(UserError):
@@ -33,6 +36,7 @@ class Loop:
     checkpoint_every: int
     validate_every: int | None
     max_skipped: int
+    trace_folder: Path | None
 
     def run(
         self, state: TrainState, batches: Iterable[Batch], stop: int
@@ -42,10 +46,14 @@ class Loop:
         seconds: list[float] = []
         notes: dict[str, Any] = {}
         previous, clock = None, time.perf_counter()
-        with _stop_requests() as stop_requested:
-            for done, batch in enumerate(batches, int(state.step) + 1):
+        with _stop_requests() as stop_requested, contextlib.ExitStack() as tracing:
+            for done, (batch, waited) in enumerate(_with_waits(batches), int(state.step) + 1):
+                if self.trace_folder and len(seconds) == _TRACED_STEPS.start:
+                    tracing.enter_context(jax.profiler.trace(self.trace_folder))
+                elif len(seconds) == _TRACED_STEPS.stop:
+                    tracing.close()
                 state, scalars = self.step(state, batch)
-                window.append(scalars)
+                window.append(scalars | {"train/input_seconds": waited})
                 # Waiting for the step before this one keeps the devices busy and the host near.
                 self._require_progress(previous or scalars)
                 previous, now = scalars, time.perf_counter()
@@ -60,7 +68,7 @@ class Loop:
                 if self.validate_every and done % self.validate_every == 0:
                     self.monitor.write(done, self.validate(state))
                 if done % self.checkpoint_every == 0 or last:
-                    # The first step includes compilation, and the second is only dispatched.
+                    # The first step is waited for and the second only dispatched.
                     notes["step_seconds"] = statistics.median(seconds[2:] or seconds[-1:])
                     self.checkpoints.save(done, state, dict(notes))
                 if last and done < stop:
@@ -75,6 +83,14 @@ class Loop:
                 f"The loss was not finite for {self.max_skipped} steps in a row. In another "
                 "--workdir, try a lower train.learning_rate, or train.precision=float32."
             )
+
+
+def _with_waits(batches: Iterable[Batch]) -> Iterator[tuple[Batch, float]]:
+    """Each batch, and the seconds that it was waited for."""
+    asked = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - asked
+        asked = time.perf_counter()
 
 
 @contextlib.contextmanager

@@ -170,12 +170,14 @@ class Run:
             if start >= stop:
                 return state, notes
             log.info("Compiling the step.")
+            (example,) = self.pipeline.batches(0, 1, workers=0)
+            step = trainer.compiled_step(self.devices, state, example)
             burn_in = trainer.objective.pseudo_labeller.burn_in_steps
             monitor = Monitor(self.folder.tensorboard, start, train.steps, burn_in)
             batches = iter(self.pipeline.batches(start, stop, config.data.workers))
             with contextlib.closing(monitor), contextlib.closing(batches):
                 loop = Loop(
-                    step=trainer.sharded_step(self.devices),
+                    step=step,
                     checkpoints=checkpoints,
                     monitor=monitor,
                     validate=self._validate,
@@ -183,6 +185,7 @@ class Run:
                     checkpoint_every=train.checkpoint_every,
                     validate_every=train.validate_every,
                     max_skipped=train.max_skipped,
+                    trace_folder=self.folder.trace if train.profile else None,
                 )
                 state, notes = loop.run(state, batches, stop)
         log.info("Saved the checkpoint %s.", self.folder.checkpoints / str(stop))

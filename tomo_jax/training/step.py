@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.runtime.devices import Devices
+from tomo_jax.runtime.memory import release_freed_memory
 from tomo_jax.training.objective import Evaluation, Objective, Weights
 from tomo_jax.training.optimizer import update_average
 from tomo_jax.training.state import Learnt, TrainState, Variables, merge, split
@@ -78,7 +79,7 @@ class Trainer:
     def sharded_init(self, devices: Devices) -> Callable[[Variables | None], TrainState]:
         return jax.jit(self.init, out_shardings=devices.replicated)
 
-    def sharded_step(self, devices: Devices) -> Step:
+    def sharded_step(self, devices: Devices) -> Any:
         """The step as one program over all devices. It consumes the state that it is given."""
         return jax.jit(
             self.step,
@@ -87,6 +88,12 @@ class Trainer:
             donate_argnums=0,
             compiler_options=devices.compiler_options,
         )
+
+    def compiled_step(self, devices: Devices, state: TrainState, batch: Batch) -> Step:
+        """`sharded_step` for these shapes alone, so that it can never compile again."""
+        compiled = self.sharded_step(devices).lower(state, batch).compile()
+        release_freed_memory()
+        return compiled
 
     def state_shapes(self, devices: Devices) -> TrainState:
         return jax.tree.map(

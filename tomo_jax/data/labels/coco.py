@@ -11,6 +11,8 @@ from tomo_jax.data.pixels.images import ImageFile
 from tomo_jax.data.records import Labels, Record
 from tomo_jax.errors import UserError
 
+_ID_TYPES = int, float, str
+
 
 class _Malformed(Exception):
     pass
@@ -61,9 +63,9 @@ def _parse(document: Any, image_folder: Path) -> tuple[list[Record], list[str]]:
 
 def _locate(name: str, image_folder: Path) -> Path:
     """Some tools start each name with the image folder's own."""
-    from_parent = image_folder.parent / name
-    repeats_folder = name.startswith(f"{image_folder.name}/") and from_parent.exists()
-    return from_parent if repeats_folder else image_folder / name
+    if name.startswith(f"{image_folder.name}/") and (image_folder.parent / name).exists():
+        return image_folder.parent / name
+    return image_folder / name
 
 
 def _field(entry: Any, key: str, kind: Any, where: str) -> Any:
@@ -76,7 +78,7 @@ def _field(entry: Any, key: str, kind: Any, where: str) -> Any:
 
 def _id(entry: Any, key: str, where: str) -> str:
     """Tools write one id as 7, 7.0 or "7"."""
-    value = _field(entry, key, int | float | str, where)
+    value = _field(entry, key, _ID_TYPES, where)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

@@ -64,7 +64,8 @@ def decode_image(file: Path | IO[bytes], name: object) -> np.ndarray:
         with Image.open(file, formats=("PNG", "JPEG")) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            return _to_array(ImageOps.exif_transpose(image))
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_array(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read {name} as PNG or JPEG: {reason}") from error
@@ -79,7 +80,7 @@ def _to_array(image: Image.Image) -> np.ndarray:
         ]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image if image.mode == "L" else image.convert("RGB")))
+    return np.atleast_3d(np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB")))
 
 
 def encode(pixels: Pixels) -> bytes:

@@ -1,5 +1,6 @@
 """Writes a data set's prepared copy, whole or not at all."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -40,7 +41,8 @@ def prepare(data: DataSet, output: Path) -> Path:
             for leftover in folder.parent.glob(UNFINISHED):
                 shutil.rmtree(leftover)
             builder.info.metadata["contents"] = contents
-            builder.download_and_prepare()
+            with contextlib.redirect_stdout(None):  # TFDS would speak of downloading.
+                builder.download_and_prepare()
     except filelock.Timeout as error:
         raise UserError(f"Another job is preparing {folder}.") from error
     except RuntimeError as error:  # ArrayRecord's writer raises nothing more exact.

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tomo_jax.models.layers import ConvFrozenNorm
+from tomo_jax.models.layers import ConvFrozenNorm, relu
 
 BLOCKS = {
     "resnet18": (2, 2, 2, 2),
@@ -30,20 +30,25 @@ class Block(nn.Module):
             layers = [(width, 3, stride), (width, 3, 1)]
         branch = x
         for number, layer in enumerate(layers[:-1], 1):
-            branch = nn.relu(ConvFrozenNorm(*layer, name=f"conv{number}")(branch))
+            branch = relu(ConvFrozenNorm(*layer, name=f"conv{number}")(branch))
         last = ConvFrozenNorm(*layers[-1], self.branch_scale, name=f"conv{len(layers)}")
         branch = last(branch)
         if branch.shape != x.shape:
             x = ConvFrozenNorm(branch.shape[-1], 1, stride, name="shortcut")(x)
-        return nn.relu(x + branch)
+        return relu(x + branch)
 
 
 def _max_pool(x: Array) -> Array:
     """3×3 at stride 2, with even sides, padded with zeros. A CPU's `nn.max_pool` is slow."""
     batch, rows, columns, channels = x.shape
-    for axis, shape in ((1, (batch, -1, 2, columns, channels)), (2, (batch, rows // 2, -1, 2, channels))):
+    for axis, shape in (
+        (1, (batch, -1, 2, columns, channels)),
+        (2, (batch, rows // 2, -1, 2, channels)),
+    ):
         even, odd = jnp.unstack(x.reshape(shape), axis=axis + 1)
-        before = jax.lax.pad(odd, jnp.zeros((), x.dtype), [(int(i == axis), -(i == axis), 0) for i in range(4)])
+        before = jax.lax.pad(
+            odd, jnp.zeros((), x.dtype), [(int(i == axis), -(i == axis), 0) for i in range(4)]
+        )
         x = jnp.maximum(jnp.maximum(even, odd), before)
     return x
 
@@ -60,7 +65,7 @@ class ResNet(nn.Module):
         branch_scale = sum(blocks) ** -0.5
         x = ConvFrozenNorm(64, 7, 2, name="stem")(images)
         # A CPU rounds after every operation on bfloat16, which would triple the pool's time.
-        x = nn.relu(_max_pool(x.astype(jnp.float32))).astype(x.dtype)
+        x = relu(_max_pool(x.astype(jnp.float32))).astype(x.dtype)
         stages = []
         for stage, count in enumerate(blocks):
             for block in range(count):

@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array
 
-from tomo_jax.models.layers import Conv
+from tomo_jax.models.layers import Conv, relu
 
 BLOCKS = {
     "stem": (64, 64),
@@ -24,7 +24,7 @@ class VGG16(nn.Module):
         for block, widths in BLOCKS.items():
             for number, width in enumerate(widths):
                 name = f"{block}_conv{number}"
-                x = nn.relu(Conv(width, kernel_init=nn.initializers.he_uniform(), name=name)(x))
+                x = relu(Conv(width, kernel_init=nn.initializers.he_uniform(), name=name)(x))
             batch, rows, columns, channels = x.shape
             # The gradient of `nn.max_pool` is a scatter; this one is a mask.
             x = x.reshape(batch, rows // 2, 2, columns // 2, 2, channels).max((2, 4))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tomo_jax.runtime.huge_pages import restart_with_huge_pages
+from tomo_jax.runtime.memory import restart_with_huge_pages
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
