@@ -57,7 +57,7 @@ _SMALL: dict[str, Any] = {
     "model.tower_depth": 2,
     "model.reach": 4.0,
     "model.regions": 64,
-    "train.steps": 700,
+    "train.steps": 1000,
     "train.batch_size": 8,
     "train.optimizer": "adamw",
     "train.learning_rate": 1e-3,
@@ -68,7 +68,7 @@ _SMALL: dict[str, Any] = {
 
 SIZES: dict[str, dict[str, Any]] = {
     "small": _SMALL,
-    "medium": _SMALL | {"data.short_side": 224, "data.long_side": 320, "train.steps": 1400},
+    "medium": _SMALL | {"data.short_side": 224, "data.long_side": 320, "train.steps": 2000},
     "paper": {
         "data.short_side": 600,
         "data.long_side": 1000,

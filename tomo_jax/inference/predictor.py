@@ -77,7 +77,7 @@ class Predictor:
     ) -> Iterator[Prediction | UserError]:
         """Streams one result for each record: its prediction, or why it could not be read."""
         size = 1 if len(records) == 1 else batch_size  # Two shapes, so two compilations at most.
-        inputs = in_order(or_fault(self._prepare), records, workers)
+        inputs = in_order(or_fault(self._prepare), records, workers if size > 1 else 0)
         while chunk := list(itertools.islice(inputs, size)):
             yield from (item for item in chunk if isinstance(item, UserError))
             if readable := [item for item in chunk if isinstance(item, _Input)]:
@@ -104,6 +104,7 @@ class Predictor:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _detect(detector: Detector, decoding: Decoding, variables: Any, images: jax.Array) -> Boxes:
+    """In float32, so that a model gives the same boxes on every machine."""
     select = functools.partial(
         best_overall,
         min_score=decoding.min_score,

@@ -26,10 +26,14 @@ def _by_xla(images: Array, kernel: Array, stride: int) -> Array:
     )
 
 
+def _has_many_cells(images: Array) -> bool:
+    """With few cells for each channel, rearranging the kernel costs more than it saves."""
+    return images.size >= 3 * images.shape[-1] ** 2
+
+
 def _suits_winograd(images: Array, kernel: Array, stride: int) -> bool:
     size, _, inputs, _ = kernel.shape
-    # With few cells for each channel, transforming the kernel costs more than it saves.
-    large = images.size >= 3 * inputs**2 and images.size * inputs >= _WORTH_COMPILING
+    large = _has_many_cells(images) and images.size * inputs >= _WORTH_COMPILING
     return (size, stride) == (3, 1) and inputs >= _FEW_CHANNELS and large
 
 
@@ -39,8 +43,9 @@ def _forward(images: Array, kernel: Array, stride: int) -> Array:
     def on_cpu() -> Array:
         if _suits_winograd(images, kernel, stride):
             return winograd.forward(images, kernel)
-        # XLA's own runs near the float32 peak, but has no quick bfloat16 or 1×1 form.
-        if len(kernel) > 1 and (images.dtype == jnp.float32 or images.shape[-1] < _FEW_CHANNELS):
+        # XLA's own runs near the float32 peak on large maps, but has no quick bfloat16 or 1×1 form.
+        plain = images.dtype == jnp.float32 and _has_many_cells(images)
+        if len(kernel) > 1 and (plain or images.shape[-1] < _FEW_CHANNELS):
             return _by_xla(images, kernel, stride)
         return patches.forward(images, kernel, stride)
 

@@ -1,0 +1,19 @@
+"""custom.py with the further methods of docs/results.md, for `tomo-jax compare`."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from tomo_jax.config import new_config
+
+
+def get_config() -> ConfigDict:
+    return new_config()
+
+
+def get_methods() -> dict[str, dict[str, Any]]:
+    return {
+        "ne": {"ne.enabled": True},
+        "ne+tkt": {"ne.enabled": True, "tkt.enabled": True},
+        "tomo_faster_rcnn": {"method": "tomo", "model.head": "faster_rcnn"},
+    }
