@@ -8,6 +8,7 @@ import argparse
 import sys
 
 import commands
+import features
 import inputs
 import prediction
 import scoring
@@ -16,7 +17,9 @@ from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.config.settings import read_settings
 from tomo_jax.runtime.memory import request_huge_pages
 
-_PARTS = {module.__name__: module for module in (step, prediction, inputs, commands, scoring)}
+_PARTS = {
+    module.__name__: module for module in (step, prediction, inputs, commands, scoring, features)
+}
 
 
 def main() -> None:

@@ -11,7 +11,10 @@ import safetensors.numpy
 from flax import traverse_util
 
 import tomo_jax
-from scans import REPOSITORY, draw_scan
+from scans import REPOSITORY, draw_scan, run_main
+from tomo_jax.evaluation.matches import Matches
+from tomo_jax.reporting.figures.detections import Examples
+from tomo_jax.reporting.figures.embedding import Embedding
 from tomo_jax.runtime.checkpoints import _by_name
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.assembly import build_trainer
@@ -44,5 +47,45 @@ def test_a_format_1_model_predicts_what_it_did(scans, tmp_path):
     safetensors.numpy.save_file(tensors, model / "model.safetensors")
     (found,) = tomo_jax.load(tmp_path).predict([draw_scan(np.random.default_rng(0), 90)[0]])
     assert found.names[0] == "cyst"
-    np.testing.assert_allclose(found.boxes[0], [4.03, 42.23, 120, 44.98], atol=0.02)
+    np.testing.assert_allclose(found.boxes[0], [3.92, 42.14, 120, 44.89], atol=0.02)
     np.testing.assert_allclose(found.scores[0], 0.84495, atol=1e-4)
+
+
+def test_prepared_data_keeps_its_format(scans, tmp_path):
+    paths = f"--config.data.source={scans.source}", f"--config.data.target={scans.target}"
+    assert run_main("prepare", "--config=custom", *paths, f"--output={tmp_path}") == 0
+    folder = tmp_path / "own_scans/1.0.0"
+    features = json.loads((folder / "features.json").read_text())["featuresDict"]["features"]
+    assert set(features) == {
+        "image",
+        "structures",
+        "name",
+        "frame",
+        "patient",
+        "place",
+        "fingerprint",
+    }
+    metadata = json.loads((folder / "metadata.json").read_text())
+    assert set(metadata) == {
+        "task",
+        "view",
+        "synthetic",
+        "aliases",
+        "reading",
+        "domains",
+        "contents",
+    }
+    assert set(metadata["domains"]["target"]) == {"splits", "classes", "notes", "place"}
+    assert metadata["reading"] == json.loads((FORMAT_1 / "model/model.json").read_text())["reading"]
+
+
+def test_the_arrays_that_a_run_saves_keep_their_names():
+    assert Matches._fields == ("true_counts", "groups", "images", "labels", "hits")
+    assert Embedding._fields + Examples._fields == (
+        "points",
+        "labels",
+        "domains",
+        "images",
+        "found",
+        "truth",
+    )

@@ -10,8 +10,7 @@ from tomo_jax.adaptation.adversarial import DomainAdversary
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
 from tomo_jax.adaptation.term import View
 from tomo_jax.models.head import Candidates
-
-STEP_AND_KEY = 0, jax.random.key(0)
+from views import STEP_AND_KEY
 
 
 def test_discriminators_descend_their_loss_and_every_level_ascends_it():

@@ -13,15 +13,14 @@ from scipy.linalg import orthogonal_procrustes
 from sklearn.neighbors import kneighbors_graph
 
 from references import pot_solution
-from scans import random_boxes
 from tomo_jax.adaptation.m3.global_structure import GlobalStructureMatching, spectral_edges
 from tomo_jax.adaptation.m3.substructure import SubstructureMatching
 from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.term import View
 from tomo_jax.models.head import Boxes, Candidates
+from views import SOURCE, STEP_AND_KEY, TARGET
 
-STEP_AND_KEY = 0, jax.random.key(0)
 LAYOUT = np.float32([[0, 0], [300, 40], [120, 260], [-150, 190]])
 
 
@@ -121,17 +120,6 @@ def test_spectral_edges_are_cosines_in_the_eigenvectors_of_the_neighbour_graph()
 
 
 GM = GlobalStructureMatching(NodeSampler(3, 2, (1, 2)), Matcher(0.2, 1500), weight=1.0)
-
-
-def feature_view(seed, scores):
-    rng = np.random.default_rng(seed)
-    pyramid = {s: rng.normal(size=(2, 64 // s, 64 // s, 8)).astype(np.float32) for s in (8, 16)}
-    boxes = random_boxes(rng, 8, 30, (10, 30)).reshape(2, 4, 4)
-    return View(pyramid, None, Boxes(boxes, np.array([[0, 1, 2, 2]] * 2), np.float32(scores)))
-
-
-SOURCE = feature_view(0, [[1, 1, 1, 1], [1, 0, 1, 0]])
-TARGET = feature_view(1, [[0.9, 0.6, 0.8, 0], [0, 0.7, 0.5, 0.9]])
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 from references import pot_solution
-from scans import random_boxes
 from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
-from tomo_jax.adaptation.term import MEMORY, View
+from tomo_jax.adaptation.term import MEMORY
 from tomo_jax.adaptation.tomo.morphology import MorphologyTransfer
 from tomo_jax.adaptation.tomo.topology import TopologyTransfer
-from tomo_jax.models.head import Boxes
+from views import SOURCE, STEP_AND_KEY, TARGET, view
 
 EPSILON = 0.2
 SAMPLER, MATCHER = NodeSampler(classes=3, slots=2, grids=(1, 2)), Matcher(EPSILON, 1500)
@@ -24,20 +23,7 @@ TERMS = {
     "mkt": MorphologyTransfer(SAMPLER, MATCHER, weight=1.0, edge_norm="softmax"),
     "mkt as printed": MorphologyTransfer(SAMPLER, MATCHER, weight=1.0, edge_norm="layer"),
 }
-STEP_AND_KEY = 0, jax.random.key(0)
 each_term = pytest.mark.parametrize("term", TERMS.values(), ids=TERMS)
-
-
-def view(seed, scores):
-    """Two images with one box of class 0, one of class 1 and two of class 2."""
-    rng = np.random.default_rng(seed)
-    pyramid = {s: rng.normal(size=(2, 64 // s, 64 // s, 8)).astype(np.float32) for s in (8, 16)}
-    boxes = random_boxes(rng, 8, 30, (10, 30)).reshape(2, 4, 4)
-    return View(pyramid, None, Boxes(boxes, np.array([[0, 1, 2, 2]] * 2), np.float32(scores)))
-
-
-SOURCE = view(0, [[1, 1, 1, 1], [1, 0, 1, 0]])
-TARGET = view(1, [[0.9, 0.6, 0.8, 0], [0, 0.7, 0.5, 0.9]])
 
 
 @functools.cache

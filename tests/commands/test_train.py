@@ -135,7 +135,8 @@ def test_a_run_without_pseudo_labels_says_so(scans, tmp_path, capsys):
     assert train(scans, tmp_path / "run", changes) == 0
     assert "no pseudo-labels" in capsys.readouterr().err
     assert 0 < results_of(tmp_path / "run")["last_scalars"]["loss"] < 10
-    assert np.argmax(tomo_jax.load(tmp_path / "run").card.reference_histogram.shares[20:200]) == 70
+    shares = tomo_jax.load(tmp_path / "run").card.reference_histogram.shares
+    assert np.searchsorted(np.cumsum(shares), 0.5) == pytest.approx(90, abs=1)  # The source's grey.
 
 
 @pytest.mark.slow

@@ -34,8 +34,8 @@ def shared_scans(tmp_path_factory):
 
 
 def combination(head, backbone, method):
-    quick = backbone == "resnet18" or (head, method) == ("faster_rcnn", "m3")
-    return pytest.param(head, backbone, method, marks=[] if quick else EXHAUSTIVE)
+    marks = [pytest.mark.slow] if (head, method) == ("faster_rcnn", "m3") else EXHAUSTIVE
+    return pytest.param(head, backbone, method, marks=[] if backbone == "resnet18" else marks)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ def measure_cost(run: Run) -> dict[str, Any]:
     The weights are random, which changes none of the three.
     """
     trainer, devices = run.trainer, run.devices
-    state, step = trainer.sharded_init(devices)(None), trainer.sharded_step(devices)
+    (example,) = run.pipeline.batches(0, 1, workers=0)
+    state = trainer.sharded_init(devices)(None)
+    step = trainer.compiled_step(devices, state, example)
     ends = []
     batches = iter(run.pipeline.batches(0, _WARM_UP_STEPS + _TIMED_STEPS, run.config.data.workers))
     with contextlib.closing(batches):
@@ -29,7 +31,7 @@ def measure_cost(run: Run) -> dict[str, Any]:
     trained = jax.tree.leaves((state.learnt.detector, state.learnt.terms))
     return {
         "parameters": sum(array.size for array in trained),
-        "flops": count_flops(trainer.step, state, batch),
+        "flops": count_flops(trainer.step, state, example),
         "step_seconds": statistics.median(
             ends[i] - ends[i - 1] for i in range(_WARM_UP_STEPS, len(ends))
         ),

@@ -113,7 +113,7 @@ class Run:
             write_json(folder.results, results)
             log.info("Wrote %s.", folder.results)
             if self.config.train.figures:
-                self._draw(predictor, state)
+                self.draw(predictor, state)
         return results
 
     def finished_results(self) -> dict[str, Any] | None:
@@ -211,7 +211,7 @@ class Run:
             "last_scalars": notes["scalars"],
         }
 
-    def _draw(self, predictor: Predictor, state: TrainState) -> None:
+    def draw(self, predictor: Predictor, state: TrainState) -> None:
         # Imported only now: matplotlib and scikit-learn would delay the first step.
         from tomo_jax.training.figures import write_figures, write_topology
 

@@ -1,11 +1,10 @@
 """ResNet (He et al., 2016) with frozen norms, strided in its 3×3 convolutions as timm's is."""
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.models.layers import ConvFrozenNorm, relu
+from tomo_jax.ops.pooling import rectified_max_pool
 
 BLOCKS = {
     "resnet18": (2, 2, 2, 2),
@@ -38,21 +37,6 @@ class Block(nn.Module):
         return relu(x + branch)
 
 
-def _max_pool(x: Array) -> Array:
-    """3×3 at stride 2, with even sides, padded with zeros. A CPU's `nn.max_pool` is slow."""
-    batch, rows, columns, channels = x.shape
-    for axis, shape in (
-        (1, (batch, -1, 2, columns, channels)),
-        (2, (batch, rows // 2, -1, 2, channels)),
-    ):
-        even, odd = jnp.unstack(x.reshape(shape), axis=axis + 1)
-        before = jax.lax.pad(
-            odd, jnp.zeros((), x.dtype), [(int(i == axis), -(i == axis), 0) for i in range(4)]
-        )
-        x = jnp.maximum(jnp.maximum(even, odd), before)
-    return x
-
-
 class ResNet(nn.Module):
     """Maps normalised images to the four stages' features, at strides 4, 8, 16 and 32."""
 
@@ -63,9 +47,7 @@ class ResNet(nn.Module):
         blocks = BLOCKS[self.variant]
         # Frozen norms do not tame random weights, so each branch starts small enough for the depth.
         branch_scale = sum(blocks) ** -0.5
-        x = ConvFrozenNorm(64, 7, 2, name="stem")(images)
-        # A CPU rounds after every operation on bfloat16, which would triple the pool's time.
-        x = relu(_max_pool(x.astype(jnp.float32))).astype(x.dtype)
+        x = rectified_max_pool(ConvFrozenNorm(64, 7, 2, name="stem")(images))
         stages = []
         for stage, count in enumerate(blocks):
             for block in range(count):
