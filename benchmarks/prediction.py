@@ -46,6 +46,7 @@ def time_peer(workload: Workload, files: list[Path], repeats: int) -> list[Timin
 
 def run(settings: Settings, repeats: int, with_peer: bool) -> None:
     workload = in_fresh_process(load_workload, settings)
+    with_peer &= workload.config.model.head == "fcos"
     with tempfile.TemporaryDirectory() as folder:
         files = write_jpegs(Path(folder), _BATCH, _SIZE, "L")
         ours = in_fresh_process(time_ours, workload, files, repeats)

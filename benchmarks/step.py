@@ -26,6 +26,7 @@ class Workload(NamedTuple):
     """How often each class usually occurs."""
     card: Any
     on_cpu: bool
+    precision: str
 
 
 def load_workload(settings: Settings) -> Workload:
@@ -45,9 +46,10 @@ def load_workload(settings: Settings) -> Workload:
     task = dataclasses.replace(task, source=source, unlabelled=task.unlabelled[:few])
     pipeline = build_pipeline(config, task)
     batches = list(pipeline.batches(0, _BATCHES, workers=0))
+    precision = devices.dtype(config.train.precision).__name__
     report(devices.summary, f"batches of {list(batches[0].images.shape)} a domain")
     return Workload(
-        config, batches, counts, build_model_card(config, task, pipeline), devices.on_cpu
+        config, batches, counts, build_model_card(config, task, pipeline), devices.on_cpu, precision
     )
 
 
@@ -151,8 +153,8 @@ def time_peer(workload: Workload, steps: int, bfloat16: bool, compiled: bool) ->
 def run(settings: Settings, repeats: int, with_peer: bool) -> None:
     workload = in_fresh_process(load_workload, settings)
     ours, flops, terms = in_fresh_process(time_ours, workload, repeats)
-    peak = in_fresh_process(matrix_peak, workload.config.train.precision)
-    report(f"tomo_jax, {workload.config.method}", ours)
+    peak = in_fresh_process(matrix_peak, workload.precision)
+    report(f"tomo_jax, {workload.config.method}, {workload.precision}", ours)
     share = f"{flops / ours.median / peak:.0%} of the peak of {peak / 1e9:.0f} GFLOP/s"
     report("", f"{flops / 1e9:8.0f} GFLOP by the convolutions' definition: {share}")
     if terms:
@@ -160,7 +162,7 @@ def run(settings: Settings, repeats: int, with_peer: bool) -> None:
             "TKT and MKT alone", f"{1000 * terms.median:8.1f} ms, {terms.median / ours.median:.1%}"
         )
     set_ups = [(False, False), (True, False)] if workload.on_cpu else [(True, False), (True, True)]
-    for bfloat16, compiled in set_ups if with_peer else ():
+    for bfloat16, compiled in set_ups if with_peer and workload.config.model.head == "fcos" else ():
         peer = in_fresh_process(time_peer, workload, repeats, bfloat16, compiled)
         name = f"torchvision, {'bfloat16' if bfloat16 else 'float32'}{', compiled' * compiled}"
         report(name, f"{peer}  {peer.median / ours.median:.2f}× ours")

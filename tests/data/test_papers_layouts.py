@@ -191,6 +191,11 @@ def test_cardiac_uda_as_converted_to_coco(tmp_path):
     assert len(task.unlabelled) == 12
 
 
+def test_only_the_releases_own_volumes_are_read_its_way(tmp_path):
+    released = task_at("mmwhs", write_pnp_release(tmp_path / "release"))
+    assert released.reading == task_at("mmwhs", write_mmwhs(tmp_path / "raw")).reading
+
+
 def test_raw_mmwhs_is_cut_upright_with_pnps_test_cases(tmp_path, caplog):
     task = task_at("mmwhs", write_mmwhs(tmp_path))
     assert task.classes == ("LV-MYO", "LA-blood", "LV-blood", "AA") and "850" not in caplog.text

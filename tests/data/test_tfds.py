@@ -13,6 +13,8 @@ from building import same, tiny_config, training_input
 from layouts import LAYOUTS, assert_boxes_fit, write_cardiac_uda, write_fcs, write_volumes
 from scans import edit_json, python_command, run_main
 from tomo_jax.data.datasets import fush2
+from tomo_jax.data.datasets.catalogue import load_domain
+from tomo_jax.data.reading import Reading
 from tomo_jax.data.tfds import builders
 from tomo_jax.errors import UserError
 from tomo_jax.training.assembly import build_task
@@ -84,6 +86,8 @@ def test_a_copy_keeps_how_it_was_read(tmp_path, capsys):
     assert prepare("custom", keys, tmp_path / "copy") == 0
     root = {"data.root": tmp_path / "copy"}
     assert build_task(tiny_config("custom", root)).reading.mask_labels == "200:a,500:b"
+    with pytest.raises(UserError, match=r"another data\.mask_labels than the run"):
+        load_domain("custom", tmp_path / "copy", "source", Reading.of())
     for other in ("200:b", ""):
         assert run_main(*flags("custom", root | {"data.mask_labels": other})) == 1
         assert "was prepared with '200:a,500:b'" in capsys.readouterr().err

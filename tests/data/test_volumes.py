@@ -203,13 +203,14 @@ def test_a_volume_past_the_limit_is_refused_from_its_header(tmp_path, monkeypatc
         find_images(save_nifti(tmp_path / "a.nii", NOISE), reading())
 
 
-def test_masks_are_never_taken_for_scans(tmp_path):
-    scans = ["A_Image.nii.gz", "b.nii", "imagesTr/c_0000.nii", "segment 胎儿.nii"]
+def test_masks_are_never_taken_for_scans(tmp_path, caplog):
+    scans = ["A_Image.nii.gz", "GT_2_image.nii", "b.nii", "imagesTr/c_0000.nii", "segment 胎儿.nii"]
     masks = ["A_Label.nii.gz", "b-seg.nii", "b_gt.nii", "labelsTr/c.nii", "gth_ct_1.nii"]
     masks += ["p/label.nii", "mask.nii", "b.seg.nii", "b_seg_1.nii", "b_manual.nii", "gt/b.nii"]
     for name in scans + masks:
         save_nifti(tmp_path / name, NOISE)
     assert [record.name for record in find_images(tmp_path, reading(max_frames=1))] == scans
+    assert "Passed over 4 files" in caplog.text and "b_seg_1.nii" in caplog.text
 
 
 def test_a_mask_of_another_name_is_refused_by_its_values(tmp_path):

@@ -53,3 +53,10 @@ def test_large_layers_agree_too(sides, dtype):
     shape = 2, *sides, 128
     assert convolution._suits_winograd(jnp.empty(shape), jnp.empty((3, 3, 128, 5)), 1)
     assert_agrees_with_torch(shape, 3, 5, 1, dtype)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_accelerators_branch_agrees_too(stride, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda **branches: branches["default"]())
+    # No other test has this shape, so none shares its trace.
+    assert_agrees_with_torch((3, 9, 4, 11), 3, 5, stride, "float32")

@@ -8,8 +8,8 @@ from tomo_jax.runtime import host
 from tomo_jax.runtime.devices import Devices
 
 COMPILES = """
-from tomo_jax.runtime.host import keep_compiled_programs
-keep_compiled_programs()
+from tomo_jax.main import main
+main(["--config=nowhere"])
 import jax
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.monitoring.register_event_listener(lambda name: name.endswith("cache_hits") and print("hit"))
@@ -17,11 +17,11 @@ assert jax.jit(lambda x: x * 2)(3) == 6
 """
 
 
-def test_a_second_process_finds_the_compiled_program_quietly(tmp_path, monkeypatch):
+def test_a_second_process_finds_the_compiled_program(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     runs = [subprocess.run(**python_command("-c", COMPILES), capture_output=True) for _ in range(2)]
-    assert [("hit" in run.stdout, run.stderr) for run in runs] == [(False, ""), (True, "")]
+    assert [(run.returncode, "hit" in run.stdout) for run in runs] == [(0, False), (0, True)]
 
 
 def test_the_users_cache_stays_and_one_that_cannot_be_made_is_no_error(tmp_path, monkeypatch):

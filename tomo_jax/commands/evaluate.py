@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tomo_jax.data.datasets.catalogue import load_data_set
+    from tomo_jax.data.datasets.catalogue import load_domain
     from tomo_jax.data.datasets.domain import UNSPLIT
     from tomo_jax.data.datasets.folders import read_domain
     from tomo_jax.data.labels.classes import require_known_classes
@@ -31,8 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     predictor = Predictor.load(arguments.workdir)
     card = predictor.card
     if arguments.domain:
-        data = load_data_set(card.task, str(arguments.input), [arguments.domain], card.reading)
-        (domain,) = data.domains.values()
+        domain = load_domain(card.task, arguments.input, arguments.domain, card.reading)
     else:
         domain = read_domain(arguments.input, card.reading)
     if card.task != "custom" and not arguments.domain and domain.splits.keys() <= {UNSPLIT}:

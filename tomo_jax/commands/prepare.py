@@ -33,4 +33,4 @@ def run(arguments: argparse.Namespace) -> None:
     data.reading.require_as_set(settings)
     Task.of(data, parse_class_map(class_map))  # Refuses now what training would refuse later.
     folder = prepare(data, arguments.output)
-    log.info("Prepared %s. Train from it with --config.data.root=%s", folder, arguments.output)
+    log.info("Prepared. Train from the copy with --config.data.root=%s", folder)

@@ -80,7 +80,7 @@ KEYS: dict[str, Key] = {
     "data.stray_pixels": Key(_whole(0), 0, "Pieces of a mask up to this size are dropped."),
     "data.crop_to_heart": Key(_SWITCH, False, "Crop raw MM-WHS by its labels, the target's too."),
     "data.pnp_release": Key(
-        _SWITCH, False, "Volumes lie as in PnP-AdaNet's release. Finding that release sets it."),
+        _SWITCH, False, "Read `image_{ct,mr}_ID.nii` as the test volumes of PnP-AdaNet."),
     "data.short_side": Key(_whole(32, 4096), None, "Images are scaled to this short side…"),
     "data.long_side": Key(_whole(32, 4096), None, "…unless the long side would pass this."),
     "data.workers": Key(_whole(0, 256), None, "Threads that prepare images.", local=True),

@@ -33,6 +33,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "mmwhs": {
         "data.slice_axis": "coronal",
         "data.saturate": 0.02,
+        "data.pnp_release": True,
         # The raw masks' values, then those of PnP-AdaNet's release.
         "data.mask_labels": "205:LV-MYO,420:LA-blood,421:LA-blood,500:LV-blood,820:AA,"
         "550:,600:,850:,1:LV-MYO,2:LA-blood,3:LV-blood,4:AA,5:",

@@ -104,12 +104,13 @@ class Predictor:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _detect(detector: Detector, decoding: Decoding, variables: Any, images: jax.Array) -> Boxes:
-    """In float32, so that a model gives the same boxes on every machine."""
+    """In full float32, so that a model's boxes differ between machines only by rounding."""
     select = functools.partial(
         best_overall,
         min_score=decoding.min_score,
         iou_threshold=decoding.nms_iou,
         count=decoding.max_boxes,
     )
-    candidates: Any = detector.apply(variables, images)
+    with jax.default_matmul_precision("highest"):
+        candidates: Any = detector.apply(variables, images)
     return jax.vmap(select)(candidates)

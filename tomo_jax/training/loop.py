@@ -51,6 +51,7 @@ class Loop:
                 if self.trace_folder and len(seconds) == _TRACED_STEPS.start:
                     tracing.enter_context(jax.profiler.trace(self.trace_folder))
                 elif len(seconds) == _TRACED_STEPS.stop:
+                    jax.block_until_ready(state)
                     tracing.close()
                 state, scalars = self.step(state, batch)
                 window.append(scalars | {"train/input_seconds": waited})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tomo_jax.data.datasets import cardiac_uda, fcs, fush2, mmwhs
 from tomo_jax.data.datasets.distribution import NotInRoot
-from tomo_jax.data.datasets.domain import DataSet
+from tomo_jax.data.datasets.domain import DataSet, Domain
 from tomo_jax.data.datasets.folders import LAYOUT, read_domain
 from tomo_jax.data.datasets.splits import with_patient_splits
 from tomo_jax.data.datasets.task import Task
@@ -13,7 +13,7 @@ from tomo_jax.data.labels.classes import parse_class_map
 from tomo_jax.data.phantom import CLASSES as PHANTOMS
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.tfds.layout import find_prepared
-from tomo_jax.errors import UserError
+from tomo_jax.errors import UserError, listing
 
 DISTRIBUTIONS = {
     "heart": fush2.distribution("heart"),
@@ -56,6 +56,16 @@ def load_data_set(
     return read_prepared(prepared, names)
 
 
+def load_domain(task: str, root: Path, name: str, reading: Reading) -> Domain:
+    """One domain, to score a model that was trained with this reading."""
+    if task == "custom" and not find_prepared(root, task, reading.view):
+        raise UserError(f"{root} holds no output of `prepare`. Leave out --domain.")
+    data = load_data_set(task, str(root), [name], reading)
+    if other := [key for key, value in data.reading.keys.items() if value != reading.keys[key]]:
+        raise UserError(f"{root} was prepared with another {listing(other)} than the run was.")
+    return next(iter(data.domains.values()))
+
+
 def read_paper_data(
     task: str, root: Path | None, names: Iterable[str], reading: Reading
 ) -> DataSet:
@@ -63,8 +73,7 @@ def read_paper_data(
     distribution = DISTRIBUTIONS[task]
     if root:
         domains = {name: distribution.read_domain(root, name, reading) for name in names}
-        as_read = next(iter(domains.values())).reading or reading
-        return DataSet(task, domains, as_read, distribution.aliases)
+        return DataSet(task, domains, reading, distribution.aliases)
     if task not in PHANTOMS:
         raise UserError(f"Set --config.data.root. {distribution.instructions}")
     domains = {name: fush2.phantom_domain(task, name) for name in names}

@@ -26,8 +26,6 @@ class Domain:
     """The images to adapt on, which label files must not affect."""
     notes: tuple[str, ...] = ()
     """What a reader of the scores should know of the data. They name no file or patient."""
-    reading: Reading | None = None
-    """How the files were read, if their layout overrules the config."""
 
     def labelled(self, split: str) -> list[Record]:
         """One split, or all of a set that has none."""

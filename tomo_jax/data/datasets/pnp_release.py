@@ -12,7 +12,7 @@ from tomo_jax.data.labels.mask_volumes import Case, label_cases
 from tomo_jax.data.labels.masks import MaskReader
 from tomo_jax.data.loading import all_or_faults
 from tomo_jax.data.pixels.frames import Decoded, Frame, FrameFile, Spool
-from tomo_jax.data.pixels.volumes import Volume, pnp_window, to_grey
+from tomo_jax.data.pixels.volumes import PNP_WINDOWS, Volume, to_grey
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
@@ -26,7 +26,6 @@ _NOTES = (
 
 def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> Domain | None:
     """One modality, from the files below `root`. None if they hold no record of it."""
-    reading = dataclasses.replace(reading, pnp_release=True)
     masks, spool = MaskReader.of(reading), Spool()
 
     def slices_of(split: str) -> list[Record]:
@@ -53,17 +52,13 @@ def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> D
         expected="PnP-AdaNet's release",
         find_unlabelled=lambda: unlabelled["train"],
         notes=_NOTES,
-        reading=reading,
     )
 
 
 def _pixels(path: Path, modality: str, spool: Spool) -> Frame:
-    window = pnp_window(modality)
-    assert window
-
     def decode() -> list[Decoded]:
         values = _middle(path, "data_vol")
-        return [Decoded(0, to_grey(values, window), values)]
+        return [Decoded(0, to_grey(values, PNP_WINDOWS[modality]), values)]
 
     return Frame(FrameFile(path, decode, spool), 0)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tomo_jax.data.labels.masks import MaskReader
 from tomo_jax.data.loading import all_or_faults
-from tomo_jax.data.pixels.finding import case_of, is_mask, is_volume
+from tomo_jax.data.pixels.finding import case_of, is_mask, is_volume, report_likely_masks
 from tomo_jax.data.pixels.frames import Spool
 from tomo_jax.data.pixels.volumes import Volume
 from tomo_jax.data.reading import Reading
@@ -33,6 +33,7 @@ class Case(NamedTuple):
 
 def find_cases(root: Path, names: Sequence[str], reading: Reading) -> list[Case]:
     """The scans among the files below `root`, each with the mask that is named like it."""
+    report_likely_masks(root, names)
     masks: dict[str, Path] = {}
     for name in filter(is_mask, names):
         if (other := masks.setdefault(case_of(name), root / name)) != root / name:

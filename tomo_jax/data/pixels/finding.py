@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tomo_jax.data.pixels.frames import Spool
@@ -22,7 +22,8 @@ _MASK_WORD = r"labels?(?:tr|ts)?|masks?|segs?|segmentations?|gth?|manual|annotat
 _NIFTI = re.compile(
     rf"(?is)(?P<stem>.*?)(?:(?:^|[/_.-])(?:(?P<scan>image)|(?P<mask>{_MASK_WORD})))?\.nii(\.gz)?"
 )
-_AMONG_MASKS = re.compile(rf"(?i)(^|/)({_MASK_WORD})/|(?<![a-z])({_MASK_WORD})(?![a-z])[^/]*$")
+_IN_MASK_FOLDER = re.compile(rf"(?i)(^|/)({_MASK_WORD})/")
+_HAS_MASK_WORD = re.compile(rf"(?i)(?<![a-z])({_MASK_WORD})(?![a-z])[^/]*$")
 log = logging.getLogger(__name__)
 
 
@@ -56,6 +57,7 @@ def find_images(
 def _scans_in(folder: Path) -> list[str]:
     files = list_files(folder)
     names = [name for name in files if is_image(name) or is_volume(name)]
+    report_likely_masks(folder, files)
     if not names:
         raise UserError(f"{folder} holds no PNG, JPEG or NIfTI image.")
     if others := [name for name in files if name.lower().endswith(_UNREAD_SUFFIXES)]:
@@ -71,7 +73,19 @@ def is_image(name: str) -> bool:
 
 def is_volume(name: str) -> bool:
     """Whether a NIfTI file is a scan. A mask that passed for one would leak its labels."""
-    return bool(_NIFTI.fullmatch(name)) and not is_mask(name) and not _AMONG_MASKS.search(name)
+    match = _NIFTI.fullmatch(name)
+    if not match or _IN_MASK_FOLDER.search(name):
+        return False
+    return bool(match["scan"]) or not _HAS_MASK_WORD.search(name)
+
+
+def report_likely_masks(folder: Path, names: Iterable[str]) -> None:
+    """Warns of the NIfTI files that are used neither as scans nor as their masks."""
+    if unused := [n for n in names if _NIFTI.fullmatch(n) and not (is_volume(n) or is_mask(n))]:
+        log.warning(
+            "Passed over %d files in %s whose names or folders suggest masks: %s.",
+            *(len(unused), folder, listing(unused, 3)),
+        )
 
 
 def is_mask(name: str) -> bool:

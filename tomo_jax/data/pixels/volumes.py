@@ -26,7 +26,9 @@ _NORMALS = {"sagittal": 0, "coronal": 1, "axial": 2}
 _BLACK_SHARE = 0.005
 _SAMPLED_VOXELS = 1_000_000
 _MOST_MASK_VALUES = 16
-_PNP_WINDOWS = {"ct": (-2.8, 3.2), "mr": (-1.8, 4.4)}
+_PNP_NAME = re.compile(r"image_(ct|mr)_\d+\.nii")
+PNP_WINDOWS = {"ct": (-2.8, 3.2), "mr": (-1.8, 4.4)}
+"""The usual range of values in PnP-AdaNet's release of MM-WHS."""
 _UNREADABLE = OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError
 
 Window = tuple[float, float]
@@ -62,10 +64,10 @@ class Volume:
                     f"it is {image.get_data_dtype()} {list(image.shape)}, and not one grey volume"
                 )
         steps = image.affine[:3, :3].T
-        if reading.pnp_release:
+        if reading.pnp_release and (released := _PNP_NAME.match(path.name.lower())):
             # Its records hold these arrays with both axes reversed, and rows first.
             pose = Plane((shape[1], shape[0]), swapped=True, flips=(True, True))
-            return cls(path, shape, None, 2, pose, reading.saturate, pnp_window(path.name))
+            return cls(path, shape, None, 2, pose, reading.saturate, PNP_WINDOWS[released[1]])
         placed = reading.orient and (image.header["sform_code"] or image.header["qform_code"])
         if not placed or not abs(np.linalg.det(steps)) > 0:
             steps = None
@@ -133,12 +135,6 @@ class Volume:
         window = self.window or _own_window(slices, self.saturate)
         for frame in frames:
             yield Decoded(frame, plane.view(to_grey(slices[frame], window)), slices[frame])
-
-
-def pnp_window(name: str) -> Window | None:
-    """The usual range of values in PnP-AdaNet's release, if a name says CT or MR."""
-    modality = re.search(r"(?<![a-z])(ct|mr)(?![a-z])", name.lower())
-    return _PNP_WINDOWS[modality[1]] if modality else None
 
 
 def to_grey(values: np.ndarray, window: Window) -> np.ndarray:
