@@ -42,7 +42,7 @@ def draw_topology(
             panel.set_title(title)
 
         panel = axes[0, 2]
-        shown = panel.imshow(plan, cmap="Blues", vmin=0, vmax=plan.max() or 1)
+        shown = panel.imshow(plan, cmap="Blues", vmin=0, vmax=plan.max() or 1, aspect="auto")
         panel.figure.colorbar(shown, label="mass", shrink=0.8)
         panel.set_xticks(range(len(classes)), classes, rotation=90)
         panel.set_yticks(range(len(classes)), classes)
