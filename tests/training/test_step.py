@@ -44,6 +44,7 @@ def all_equal(a, b):
     return jax.tree.all(jax.tree.map(np.array_equal, a, b))
 
 
+@pytest.mark.slow
 def test_confident_or_not_the_step_is_finite_and_compiled_once(setting):
     step, state, batch, compiled = setting
     no_box = batch._replace(valid=np.zeros_like(batch.valid))
@@ -54,6 +55,7 @@ def test_confident_or_not_the_step_is_finite_and_compiled_once(setting):
     assert compiled._cache_size() == 1
 
 
+@pytest.mark.slow
 def test_a_step_that_is_not_finite_changes_only_the_counters(setting):
     step, state, batch, _ = setting
     after, _ = step(with_class_bias(state, np.inf), batch)
@@ -67,12 +69,14 @@ def test_a_step_that_is_not_finite_changes_only_the_counters(setting):
     assert not any(map(all_equal, recovered.learnt, state.learnt))
 
 
+@pytest.mark.slow
 def test_the_frozen_stage_and_the_norms_are_not_trained(setting):
     _, state, _, _ = setting
     assert set(state.frozen["params"]["backbone"]) == {"stem", "stage1_block0", "stage1_block1"}
     assert set(state.learnt.detector) == {"params"}
 
 
+@pytest.mark.slow
 def test_the_state_is_donated(setting):
     _, state, batch, compiled = setting
     on_device = jax.tree.map(jnp.copy, jax.device_put(state, Devices.all().replicated))
@@ -86,6 +90,7 @@ def test_the_average_forgets_the_start_and_then_remembers():
     assert update_average(0.0, 1.0, jnp.array(100), 0.5) == pytest.approx(1 / 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "head"), [("cuda", "fcos"), ("tpu", "faster_rcnn")])
 def test_the_bfloat16_step_lowers_for_accelerators(shared_scans, platform, head):
     changes = method_of(*PARTS) | {"model.head": head}
