@@ -14,7 +14,7 @@ from jaxtyping import Array
 from tomo_jax.ops.patches import by_channel, neighbours, outer, product
 
 _TILE, _TAPS = 4, 3
-# These points, and infinity, magnify rounding far less than the usual 0, ±1 and ±2.
+# These points, and infinity, magnify rounding less than the usual 0, ±1 and ±2.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
 
 
