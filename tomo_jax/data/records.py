@@ -1,12 +1,14 @@
 """What every reader returns."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tomo_jax.data.pixels.planes import Plane
+
+T = TypeVar("T")
 
 
 class Pixels(Protocol):
@@ -67,6 +69,12 @@ class Record:
     def class_names(self) -> tuple[str, ...]:
         """The class of each box."""
         return self.labels.names if self.labels else ()
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` items, from the middles of equal stretches."""
+    count = min(most, len(items))
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
 def without(records: Iterable[Record], others: Iterable[Record]) -> list[Record]:

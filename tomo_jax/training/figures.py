@@ -14,7 +14,7 @@ from tomo_jax.data.datasets.domain import Domain
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.histogram import histogram, luminance, match_histogram
 from tomo_jax.data.pipeline import Pipeline
-from tomo_jax.data.records import Labels, Record
+from tomo_jax.data.records import Labels, Record, evenly_spaced
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.models.detector import Detector
 from tomo_jax.ops.sampling import sample_grid
@@ -50,12 +50,12 @@ def write_figures(
     sets = _held_out(task.source) or task.source.labelled("train")
     chosen = [sets, _held_out(task.target) or task.unlabelled]
     domains = [
-        _look(predictor, _spread(records, _IMAGES_A_DOMAIN)) for records in chosen if records
+        _look(predictor, evenly_spaced(records, _IMAGES_A_DOMAIN)) for records in chosen if records
     ]
     probe = functools.partial(_probe, Detector(card.architecture, len(card.classes)))
     probe = functools.partial(probe, jax.device_put(jax.device_get(state.averaged_variables)))
 
-    shown = _spread(domains[-1], _EXAMPLES)
+    shown = evenly_spaced(domains[-1], _EXAMPLES)
     examples = Examples(
         np.stack([seen.image for seen in shown]),
         _box_rows([seen.found for seen in shown], card.classes),
@@ -66,7 +66,9 @@ def write_figures(
         folder.private_figures / "detections.png", {card.method: examples}, card.classes
     )
     if len(domains) > 1:
-        source, target = ([seen.image for seen in _spread(d, _MATCHED_IMAGES)] for d in domains)
+        source, target = (
+            [seen.image for seen in evenly_spaced(d, _MATCHED_IMAGES)] for d in domains
+        )
         layers = _early_layers(probe, source, target, black_level)
         draw_histograms(folder.figures / "histograms.svg", layers)
     embedding = _embedding(probe, domains, card.classes)
@@ -114,11 +116,6 @@ def write_topology(
 def _held_out(domain: Domain) -> list[Record]:
     records = domain.splits.get("val") or domain.splits.get("test", [])
     return [record for record in records if record.class_names]
-
-
-def _spread(items: Sequence[Any], most: int) -> list[Any]:
-    count = min(most, len(items))
-    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
 def _look(predictor: Predictor, records: Sequence[Record]) -> list[_Seen]:

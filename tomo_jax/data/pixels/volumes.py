@@ -18,7 +18,7 @@ from nibabel.spatialimages import HeaderDataError
 from tomo_jax.data.pixels.frames import Decoded, Frame, FrameFile, Spool
 from tomo_jax.data.pixels.planes import Plane
 from tomo_jax.data.reading import Reading
-from tomo_jax.data.records import Record
+from tomo_jax.data.records import Record, evenly_spaced
 from tomo_jax.errors import UserError
 
 MAX_VOXELS = 2_000_000_000
@@ -113,8 +113,7 @@ class Volume:
 
     def spread(self, most: int | None) -> list[int]:
         """At most `most` slices, evenly spaced."""
-        count = min(most or len(self), len(self))
-        return [(2 * i + 1) * len(self) // (2 * count) for i in range(count)]
+        return evenly_spaced(range(len(self)), most or len(self))
 
     def records(self, name: str, patient: str, frames: Sequence[int], spool: Spool) -> list[Record]:
         """Unlabelled records of the given slices."""
