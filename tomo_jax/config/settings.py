@@ -9,8 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
-from tomo_jax.config.keys import KEYS, PATH
+from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import METHODS
+from tomo_jax.config.rules import PATH
 from tomo_jax.errors import UserError
 
 Settings = dict[str, Any]

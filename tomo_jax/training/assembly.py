@@ -1,23 +1,14 @@
-"""Builds the parts of a run from its config. Nothing below this file sees the config."""
+"""Builds the parts of a run from its config. Only this file and `terms` see the config."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import flax.linen as nn
 import numpy as np
 from ml_collections import ConfigDict
 
-from tomo_jax.adaptation.adversarial import DomainAdversary
-from tomo_jax.adaptation.m3.global_structure import GlobalStructureMatching
-from tomo_jax.adaptation.m3.substructure import SubstructureMatching
-from tomo_jax.adaptation.matching import Matcher
-from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
 from tomo_jax.adaptation.teacher import Teaching
-from tomo_jax.adaptation.tomo.morphology import MorphologyTransfer
-from tomo_jax.adaptation.tomo.topology import TopologyTransfer
-from tomo_jax.config.presets import PARTS
 from tomo_jax.data.augmentation import Augmentation
 from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.data.datasets.task import Task
@@ -32,6 +23,7 @@ from tomo_jax.models.detector import Architecture, Detector
 from tomo_jax.training.objective import Objective
 from tomo_jax.training.optimizer import build_optimizer, learning_rate_schedule
 from tomo_jax.training.step import Trainer
+from tomo_jax.training.terms import build_terms, sees_target
 
 
 def build_task(config: ConfigDict) -> Task:
@@ -48,9 +40,8 @@ def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
     labelled = domain.labelled("train")
     if not any(record.class_names for record in labelled):
         raise UserError(f"{domain.origin} has no box to train on.")
-    sees_target = any(config[part].enabled for part in PARTS if part != "ne")
     streams = [labelled]
-    if sees_target or config.ne.enabled:
+    if sees_target(config) or config.ne.enabled:
         if not task.unlabelled:
             raise UserError(
                 "There is no target image to adapt on. Set --config.data.target to a folder of "
@@ -68,7 +59,7 @@ def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
         classes=task.classes,
         augmentation=Augmentation(**config.augment, flip=data.flip),
         equilibrium=_from_section(Equilibrium, config.ne) if config.ne.enabled else None,
-        yields_unlabelled=sees_target,
+        yields_unlabelled=sees_target(config),
         yields_weak_view=config.teacher.enabled,
         batch_size=config.train.batch_size,
         seed=config.seed,
@@ -87,29 +78,13 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     late = dataclasses.replace(labeller, burn_in_steps=round(config.teacher.burn_in * train.steps))
     teaching = Teaching(late, config.teacher.weight) if config.teacher.enabled else None
     return Trainer(
-        objective=Objective(detector, _build_terms(config, counts), labeller, teaching),
+        objective=Objective(detector, build_terms(config, counts), labeller, teaching),
         optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
         schedule=schedule,
         frozen_stages=config.model.frozen_stages,
         average_memory=train.average,
         seed=config.seed,
     )
-
-
-def _build_terms(config: ConfigDict, counts: tuple[int, ...]) -> dict[str, nn.Module]:
-    data, adapt, tkt, mkt = config.data, config.adapt, config.tkt, config.mkt
-    sampler = NodeSampler(len(counts), max(counts), tuple(range(adapt.grid - 2, adapt.grid + 1)))
-    # GM's graph spans all structures, so it takes fewer nodes from each.
-    coarse_sampler = dataclasses.replace(sampler, grids=sampler.grids[:2])
-    matcher = Matcher(adapt.epsilon, adapt.iterations)
-    terms = {
-        "tkt": TopologyTransfer(sampler, matcher, tkt.weight, tkt.bank_momentum, tkt.class_cost),
-        "mkt": MorphologyTransfer(sampler, matcher, mkt.weight, mkt.edge_norm),
-        "sm": SubstructureMatching(counts, config.sm.weight, data.any_angle, data.flip),
-        "gm": GlobalStructureMatching(coarse_sampler, matcher, config.gm.weight),
-        "adversarial": DomainAdversary(config.adversarial.weight, config.model.tower_depth),
-    }
-    return {name: term for name, term in terms.items() if config[name].enabled}
 
 
 def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> ModelCard:

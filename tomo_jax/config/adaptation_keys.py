@@ -1,0 +1,45 @@
+"""The keys of the parts of adaptation."""
+
+from tomo_jax.config.rules import NOT_NEGATIVE, POSITIVE, SHARE, SWITCH, Key, one_of, whole
+
+# fmt: off
+ADAPTATION_KEYS: dict[str, Key] = {
+    "adapt.threshold": Key(SHARE, 0.65, "The least score of a pseudo-label."),
+    "adapt.burn_in": Key(SHARE, 0.2, "The share of the run before pseudo-labels count."),
+    "adapt.ramp": Key(SHARE, 0.2, "The share of the run over which their weight then rises."),
+    "adapt.grid": Key(whole(3, 8), None, "Nodes a side on P3; P4 has one fewer, and P5 two."),
+    "adapt.max_instances": Key(whole(1, 32), 4, "The most boxes of a class that become nodes."),
+    "adapt.epsilon": Key(POSITIVE, 0.05, "Sinkhorn's ε, for costs from 0 to 4."),
+    "adapt.iterations": Key(whole(1), 50, "Sinkhorn iterations."),
+
+    "tkt.enabled": Key(SWITCH, None, "Topology knowledge transfer."),
+    "tkt.weight": Key(NOT_NEGATIVE, 0.1, "α of Eq. 10."),
+    "tkt.bank_momentum": Key(SHARE, 0.95, "The share of a bank's centroid that an update keeps."),
+    "tkt.class_cost": Key(NOT_NEGATIVE, 0.0, "The extra cost of matching different classes."),
+
+    "mkt.enabled": Key(SWITCH, None, "Morphology knowledge transfer."),
+    "mkt.weight": Key(NOT_NEGATIVE, 0.1, "β of Eq. 10."),
+    "mkt.edge_norm": Key(
+        one_of("softmax", "layer"), "softmax", "MAGNN's edges; `layer` is the printed form."),
+
+    "ne.enabled": Key(SWITCH, None, "Numerical equilibrium: histogram matching."),
+    "ne.direction": Key(
+        one_of("source_to_target", "target_to_source"), "source_to_target",
+        "Which image takes the other's histogram."),
+    "ne.probability": Key(SHARE, None, "The share of pairs that are matched."),
+    "ne.black_level": Key(whole(0, 254), 8, "Grey levels up to this are background."),
+
+    "sm.enabled": Key(SWITCH, None, "Sub-structure matching: the angles between structures."),
+    "sm.weight": Key(NOT_NEGATIVE, 0.1, "The weight of SM's loss."),
+
+    "gm.enabled": Key(SWITCH, None, "Global-structure matching."),
+    "gm.weight": Key(NOT_NEGATIVE, 0.1, "The weight of GM's two losses."),
+
+    "adversarial.enabled": Key(SWITCH, None, "A domain discriminator on each pyramid level."),
+    "adversarial.weight": Key(NOT_NEGATIVE, 0.1, "The strength of the reversed gradient."),
+
+    "teacher.enabled": Key(SWITCH, None, "The averaged weights label the target's weak view."),
+    "teacher.weight": Key(NOT_NEGATIVE, 1.0, "The weight of the class losses on its boxes."),
+    "teacher.burn_in": Key(SHARE, 0.6, "The share of the run before those losses count."),
+}
+# fmt: on
