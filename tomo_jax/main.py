@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from tomo_jax.commands import compare, evaluate, predict, prepare, train
+from tomo_jax.commands import check, compare, evaluate, export, predict, prepare, train
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.errors import UserError
 from tomo_jax.runtime.host import keep_compiled_programs
@@ -18,6 +18,8 @@ _VERBS = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "check": check,
+    "export": export,
     "prepare": prepare,
     "compare": compare,
 }
@@ -59,8 +61,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     has_no_verb = bool(argv) and argv[0].startswith("--") and argv[0] != "--help"
     words, overrides = split_overrides(["train", *argv] if has_no_verb else argv)
     arguments = parser.parse_args(words, argparse.Namespace(overrides=overrides))
-    if overrides and "config" not in arguments:
-        parser.error(f"{arguments.verb} uses the run's own config, and takes no --config.KEY")
+    allowed = overrides if "config" in arguments else getattr(arguments, "reading_keys", ())
+    if refused := [key for key in overrides if key not in allowed]:
+        parser.error(f"{arguments.verb} uses the run's own config, and takes no {refused[0]}")
     return arguments
 
 

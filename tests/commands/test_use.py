@@ -11,6 +11,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import tomo_jax
+from hospital import save_dicom, save_series, save_video, save_volume
 from layouts import save_nifti
 from scans import HEIGHT, WIDTH, edit_json, run_main, write_domain
 from tomo_jax.config import presets
@@ -26,6 +27,7 @@ from tomo_jax.reporting.scores import score
 def run(finished, tmp_path):
     """A folder with nothing but the model."""
     shutil.copytree(finished[0] / "model", tmp_path / "run/model")
+    edit_json(tmp_path / "run/model/model.json", lambda d: d.update(threshold=0.1))
     return tmp_path / "run"
 
 
@@ -40,7 +42,7 @@ def finds_the_bright_box(monkeypatch):
                 box[0] = *bright.min(0), *(bright.max(0) + 1)
         return Boxes(boxes, np.zeros((len(images), 1), int), np.ones((len(images), 1), np.float32))
 
-    monkeypatch.setattr(predictor_module, "_detect", detect)
+    monkeypatch.setattr(predictor_module, "detect", detect)
 
 
 def test_evaluate_repeats_the_runs_own_scores(finished, run, tmp_path):
@@ -79,7 +81,7 @@ def test_evaluate_refuses_what_it_cannot_score(run, scans, tmp_path, capsys):
 def test_every_image_is_scored_once(run, tmp_path, finds_the_bright_box, workers):
     folder = write_domain(tmp_path / "set", 90, {"organ": 0, "cyst": 1}, sizes=(1, 1, 34))
     records = read_domain(folder, Reading.of()).labelled("test")
-    scores, _ = score(tomo_jax.load(run), records, batch_size=16, workers=workers)
+    scores = score(tomo_jax.load(run), records, batch_size=16, workers=workers).metrics
     assert scores["images"] == scores["per_class"]["organ"]["boxes"] == 34
     assert scores["per_class"]["organ"]["ap50"] == 100
 
@@ -108,6 +110,7 @@ def test_a_volumes_boxes_come_back_as_it_is_stored(run, tmp_path, finds_the_brig
     coco = COCO(tmp_path / "detections.json")
     (found,) = coco.anns.values()
     expected = {"id": 2, "file_name": "a.nii.gz", "width": 100, "height": 60, "frame": 1}
+    expected["missing"] = ["cyst"]
     assert coco.imgs[found["image_id"]] == expected and len(list(tmp_path.glob("overlays/a*"))) == 3
     np.testing.assert_allclose(found["bbox"], [60, 10, 30, 15], atol=2)
 
@@ -130,12 +133,57 @@ def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
 
     coco = COCO(output / "detections.json")
     assert len(coco.imgs) == len(list(output.glob("overlays/*.png"))) == 20
-    assert coco.imgs[1] == {"id": 1, "file_name": "=1+1.png", "width": WIDTH, "height": HEIGHT}
+    assert [coco.imgs[1][key] for key in ("file_name", "width", "height")] == [
+        "=1+1.png",
+        WIDTH,
+        HEIGHT,
+    ]
     rows = list(csv.reader((output / "detections.csv").open()))[1:]
     assert len(rows) == len(coco.anns)
     assert rows[0][:2] == ["'=1+1.png", expected[0].names[0]]
     np.testing.assert_allclose(np.float32(rows[0][3:7]), expected[0].boxes[0], atol=0.01)
     assert coco.anns[1]["score"] == pytest.approx(expected[0].scores[0], abs=1e-4)
+
+
+def test_the_threshold_is_the_models_unless_another_is_given(run, scans, tmp_path):
+    image = sorted(scans.target.glob("src/*"))[0]
+    (every,) = tomo_jax.load(run).predict([image], threshold=0)
+    edit_json(run / "model/model.json", lambda d: d.update(threshold=float(every.scores[2])))
+    assert len(tomo_jax.load(run).predict([image])[0].boxes) == 3
+    arguments = f"--workdir={run}", f"--input={image}", f"--output={tmp_path}", "--no-overlays"
+    for flags, count in (([], 3), (["--threshold=0"], len(every.boxes)), (["--threshold=1"], 0)):
+        assert run_main("predict", *arguments, *flags) == 0
+        assert len(COCO(tmp_path / "detections.json").anns) == count
+    assert (tmp_path / "images.csv").read_text().splitlines()[1] == f"{image.name},,0,organ; cyst"
+    assert not (tmp_path / "overlays").exists()
+
+
+def test_predictions_on_every_kind_of_scan_load_as_labels(run, tmp_path, finds_the_bright_box):
+    frames = np.zeros((3, 64, 96), np.uint8)
+    frames[:, 16:32, 48:80] = 255
+    turned, folder = [(0, -1, 0), (1.5, 0, 0), (0, 0, 4)], tmp_path / "in"
+    save_series(folder / "ct", frames, turned), save_volume(folder / "a.nrrd", frames, turned)
+    save_video(folder / "a.avi", frames), save_dicom(folder / "loop", frames)
+    assert (
+        run_main("predict", f"--workdir={run}", f"--input={folder}", f"--output={tmp_path / 'out'}")
+        == 0
+    )
+    results = tomo_jax.load(run).predict([folder, frames[0].astype(np.uint16) * 9])
+    assert [result.frame for result in results] == [0, 1, 2] * 2 + [None] * 3 + [0, 1, 2, None]
+    np.testing.assert_allclose([r.boxes for r in results], [[[48, 16, 80, 32]]] * 13, atol=1.6)
+    assert len(list(tmp_path.glob("out/overlays/**/*.png"))) == 12
+
+    table = shutil.copy(tmp_path / "out/detections.csv", folder / "boxes.csv")
+    for labels in (tmp_path / "out/detections.json", tmp_path / "out", table):
+        assert run_main("evaluate", f"--workdir={run}", f"--input={labels}") == 0
+        metrics = json.loads((run / "metrics.json").read_text())
+        assert (metrics["images"], metrics["ap"]) == (12, 100)
+
+
+def test_a_folder_of_scans_is_never_made_one_of_overlays(run, scans, tmp_path, capsys):
+    images = (scans.target / "src").rename(tmp_path / "overlays")
+    assert run_main("predict", f"--workdir={run}", f"--input={images}", f"--output={tmp_path}") == 1
+    assert "holds other files" in capsys.readouterr().err and len(list(images.iterdir())) == 20
 
 
 def test_prediction_uses_the_stored_preprocessing(run, scans):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tomo_jax.data.pixels import images
+from tomo_jax.data import limits
 from tomo_jax.data.pixels.finding import OVERLAY_MARKER, find_images
 from tomo_jax.data.pixels.images import ImageFile
 from tomo_jax.data.reading import Reading
@@ -43,7 +43,7 @@ def test_a_truncated_file_is_named(suffix, share, tmp_path):
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(limits, "MAX_PIXELS", 1000)
     Image.fromarray(RAMP).save(tmp_path / "a.png")
     with pytest.raises(UserError, match="more than 1,000 pixels"):
         ImageFile(tmp_path / "a.png").read()

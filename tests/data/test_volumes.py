@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from building import same, tiny_config, training_input
 from layouts import assert_boxes_fit, edit_nifti, save_coronal, save_nifti, write_volumes
+from tomo_jax.data import limits
 from tomo_jax.data.datasets.folders import read_domain
 from tomo_jax.data.datasets.splits import split_patients
 from tomo_jax.data.labels.masks import MaskReader
@@ -179,7 +180,7 @@ def test_a_blank_mask_is_empty_or_unlabelled_and_scattered_labels_need_the_key(t
     [
         (np.ones((120, 80, 4), "u1"), None, r"\[120, 80, 4\], but its scan is \[120, 80, 3\]"),
         (np.ones((120, 80, 3), "u1"), np.diag([1.0, -1, 5, 1]), "different orientations"),
-        (np.ones((120, 80, 3, 2), "u1"), None, "not one grey volume"),
+        (np.ones((120, 80, 3, 2), "u1"), None, r"\[120, 80, 3, 2\], but its scan"),
     ],
 )
 def test_a_mask_that_does_not_fit_its_scan_is_named(array, affine, message, tmp_path):
@@ -198,7 +199,7 @@ def test_a_truncated_volume_is_named_once(suffix, share, tmp_path):
 
 
 def test_a_volume_past_the_limit_is_refused_from_its_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(volumes, "MAX_VOXELS", 100)
+    monkeypatch.setattr(limits, "MAX_VOXELS", 100)
     with pytest.raises(UserError, match="more than 100 voxels"):
         find_images(save_nifti(tmp_path / "a.nii", NOISE), reading())
 
@@ -210,7 +211,7 @@ def test_masks_are_never_taken_for_scans(tmp_path, caplog):
     for name in scans + masks:
         save_nifti(tmp_path / name, NOISE)
     assert [record.name for record in find_images(tmp_path, reading(max_frames=1))] == scans
-    assert "Passed over 4 files" in caplog.text and "b_seg_1.nii" in caplog.text
+    assert "Passed over 2 files" in caplog.text and "b_seg_1.nii" in caplog.text
 
 
 def test_a_mask_of_another_name_is_refused_by_its_values(tmp_path):
@@ -231,8 +232,10 @@ def test_a_folder_for_each_patient(tmp_path):
 
 
 def test_each_volume_is_decoded_once_and_none_stays_in_memory_or_on_disk(tmp_path, monkeypatch):
-    rng, decoded, voxels = np.random.default_rng(0), collections.Counter(), volumes.Volume.voxels
-    monkeypatch.setattr(volumes.Volume, "voxels", lambda v: decoded.update([v.path]) or voxels(v))
+    rng, decoded, decode = np.random.default_rng(0), collections.Counter(), volumes.Volume.decode
+    monkeypatch.setattr(
+        volumes.Volume, "decode", lambda v, i: decoded.update([v.path]) or decode(v, i)
+    )
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
     for index in range(40):

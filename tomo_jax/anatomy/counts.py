@@ -22,3 +22,10 @@ def usual_counts(images: Iterable[Sequence[str]], classes: Sequence[str]) -> tup
         int(np.quantile(counts[name] or [0], _USUAL_SHARE, method="inverted_cdf"))
         for name in classes
     )
+
+
+def expected_counts(images: Iterable[Sequence[str]], classes: Sequence[str]) -> dict[str, int]:
+    """How many boxes of a class most images have. Classes that most lack are left out."""
+    counts = [[names.count(name) for name in classes] for names in images]
+    medians = np.quantile(counts, 0.5, axis=0, method="lower").tolist()
+    return {name: count for name, count in zip(classes, medians, strict=True) if count}

@@ -1,11 +1,13 @@
 """Arguments that several verbs share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import TASKS
+from tomo_jax.config.settings import checked
 from tomo_jax.errors import UserError
 
 _PREFIX = "--config."
@@ -16,6 +18,9 @@ def local_path(text: str) -> Path:
     if not text or "://" in text:
         raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
     return Path(text).expanduser()
+
+
+run_path = local_path
 
 
 def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -39,7 +44,23 @@ def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", required=True, help=f"a file, or one of {', '.join(TASKS)}")
-    lines = [f"  {name:24}{key.meaning}" for name, key in KEYS.items()]
+def add_config(parser: argparse.ArgumentParser, group: Any = None) -> None:
+    meaning = f"a file, or one of {', '.join(TASKS)}"
+    (group or parser).add_argument("--config", required=not group, help=meaning)
+    _list_keys(parser, KEYS)
+
+
+def add_reading_keys(parser: argparse.ArgumentParser, *names: str) -> None:
+    """For a verb that uses a run's own config, but reads files that the run has not seen."""
+    keys = [f"data.{name}" for name in names]
+    parser.set_defaults(reading_keys=keys)
+    _list_keys(parser, keys)
+
+
+def reading_keys(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: checked(name, value) for name, value in arguments.overrides.items()}
+
+
+def _list_keys(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    lines = [f"  {name:24}{KEYS[name].meaning}" for name in names]
     parser.epilog = "\n".join(["config keys, set as --config.KEY=VALUE:", *lines])

@@ -31,12 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
     from tomo_jax.experiments.comparison import compare
-    from tomo_jax.experiments.outputs import write_figures, write_tables
+    from tomo_jax.experiments.outputs import write_figures, write_reports, write_tables
 
     document = compare(plan, arguments.workdir)
     print(write_tables(document, arguments.workdir))
     write_figures(document, plan, arguments.workdir)
-    log.info("Wrote compare.json, .md, .csv and .tex to %s.", arguments.workdir)
+    write_reports(document, plan, arguments.workdir)
+    log.info("Wrote report.html, and compare.json, .md, .csv and .tex, to %s.", arguments.workdir)
 
 
 def _names(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from tomo_jax.commands.arguments import local_path
+from tomo_jax.commands.arguments import add_reading_keys, local_path, reading_keys
 
 log = logging.getLogger(__name__)
 
@@ -11,10 +11,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--workdir", type=local_path, required=True, help="the run folder")
-    add("--input", type=local_path, required=True, help="a COCO file, or a labelled folder")
+    add("--input", type=local_path, required=True, help="a label file, or a labelled folder")
     add("--split", choices=("train", "val", "test"), default="test", help="default: test")
     add("--domain", help="a domain, if --input is a paper's data set or the output of `prepare`")
     add("--output", type=local_path, help="the folder for metrics.json; default: the workdir")
+    add_reading_keys(parser, "label_format", "mask_labels", "blank_masks", "modality", "series")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -30,10 +31,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     predictor = Predictor.load(arguments.workdir)
     card = predictor.card
+    reading = card.reading.changed(reading_keys(arguments))
     if arguments.domain:
-        domain = load_domain(card.task, arguments.input, arguments.domain, card.reading)
+        domain = load_domain(card.task, arguments.input, arguments.domain, reading)
     else:
-        domain = read_domain(arguments.input, card.reading)
+        domain = read_domain(arguments.input, reading)
     if card.task != "custom" and not arguments.domain and domain.splits.keys() <= {UNSPLIT}:
         log.warning("If this is the paper's data set, give its root and --domain for its splits.")
     records = domain.renamed(card.class_map).labelled(arguments.split)
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     survey(records, workers=2)
     output = RunFolder(arguments.output or arguments.workdir)
     log.info("Scoring %s on %d images.", card.summary, len(records))
-    metrics, _ = score(predictor, records, overlays=output.private / "evaluate")
+    metrics = score(predictor, records, overlays=output.private / "evaluate").metrics
     write_json(output.path / "metrics.json", metrics)
     print(score_table({**metrics["per_class"], "all classes": metrics}))
     log.info("Wrote %s.", output.path / "metrics.json")

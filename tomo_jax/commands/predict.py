@@ -1,11 +1,11 @@
-"""Detect structures in an image, a volume, or a folder of them."""
+"""Detect structures in an image, a volume, a video, or a folder of them."""
 
 import argparse
-import dataclasses
 import logging
+from collections.abc import Iterator
 
-from tomo_jax.commands.arguments import local_path
-from tomo_jax.errors import UserError
+from tomo_jax.commands.arguments import add_reading_keys, local_path, reading_keys, run_path
+from tomo_jax.errors import Faults, UserError
 from tomo_jax.progress import over_images
 
 log = logging.getLogger(__name__)
@@ -13,43 +13,74 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", type=local_path, required=True, help="the run folder")
-    add("--input", type=local_path, required=True, help="PNG, JPEG or NIfTI: a file or a folder")
+    add("--workdir", type=run_path, required=True, help="the run folder, or an export")
+    add("--input", type=local_path, required=True, help="a file or a folder")
     add("--output", type=local_path, required=True, help="the folder for detections and overlays")
+    add("--threshold", type=_share, help="the least score; default: the model's own")
+    add("--no-overlays", action="store_true", help="write no pictures, which is faster")
+    add_reading_keys(parser, "modality", "series", "slice_axis", "window")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tomo_jax.data.pixels.finding import find_images
-    from tomo_jax.inference.predictor import Predictor
-    from tomo_jax.inference.writers import ImageResult, write_coco, write_csv
-    from tomo_jax.reporting.overlays import write_overlay
+    from tomo_jax.data.pixels.finding import find_scans
+    from tomo_jax.data.threads import in_order, or_fault
+    from tomo_jax.inference.predictor import Prediction, Predictor, Result
+    from tomo_jax.inference.writers import write_results
+    from tomo_jax.reporting.overlays import overlay_folder, write_overlay
 
-    output, overlays = arguments.output, arguments.output / "overlays"
     predictor = Predictor.load(arguments.workdir)
-    classes = predictor.card.classes
-    faults: set[str] = set()
+    card, output, faults = predictor.card, arguments.output, Faults()
+    threshold = card.threshold if arguments.threshold is None else arguments.threshold
+    scans = find_scans(arguments.input, card.reading.changed(reading_keys(arguments)), faults)
+    for message in faults.messages:
+        log.error("%s", message)
+    output.mkdir(parents=True, exist_ok=True)
+    overlays = None if arguments.no_overlays else overlay_folder(output / "overlays")
+    log.info("Predicting with %s, from a score of %.2f.", card.summary, threshold)
 
-    def report(fault: UserError) -> None:
-        if str(fault) not in faults:  # Every slice of a bad volume reports the same fault.
-            faults.add(str(fault))
+    def finish(prediction: Prediction | UserError) -> Result:
+        if isinstance(prediction, UserError):
+            raise UserError(str(prediction))
+        result = predictor.result(prediction, threshold)
+        if overlays:
+            frame = "" if result.frame is None else f".{result.frame:04}"
+            path, shown = (
+                overlays / f"{result.file_name}{frame}.png",
+                prediction.detections.above(threshold),
+            )
+            try:
+                write_overlay(path, prediction.sample, shown, card.classes, result.missing)
+            except OSError as error:  # Its boxes are still worth having.
+                report(f"Cannot write {path}: {error.strerror}")
+        return result
+
+    def report(fault: object) -> None:
+        if str(fault) not in faults.messages:
+            faults.add(fault)
             log.error("%s", fault)
 
-    every_frame = dataclasses.replace(predictor.card.reading, max_frames=None)
-    records = find_images(arguments.input, every_frame, report)
-    overlays.mkdir(parents=True, exist_ok=True)
-    log.info("Predicting with %s.", predictor.card.summary)
-    results = []
-    for result in over_images(predictor.attempt(records), "Predicting", len(records)):
-        if isinstance(result, UserError):
-            report(result)
-            continue
-        name, frame = result.record.name, result.record.frame
-        stem = name if frame is None else f"{name}.{frame:04}"
-        write_overlay(overlays / f"{stem}.png", result, classes)
-        results.append(ImageResult.of(result))
-    if results:
-        write_coco(output / "detections.json", results, classes)
-        write_csv(output / "detections.csv", results)
-        log.info("Wrote the detections of %d images to %s.", len(results), output)
-    if faults:
-        raise UserError(f"{len(faults)} of the files could not be read; see above.")
+    def results() -> Iterator[Result]:
+        predictions = predictor.attempt(record for scan in scans for record in scan.stream())
+        finished = in_order(or_fault(finish), predictions, workers=2 if overlays else 0)
+        for result in over_images(finished, "Predicting", sum(map(len, scans))):
+            if isinstance(result, UserError):
+                report(result)
+            else:
+                yield result
+
+    folder = arguments.input if arguments.input.is_dir() else arguments.input.parent
+    info = {
+        "description": card.summary,
+        "threshold": threshold,
+        "image_folder": str(folder.resolve()),
+    }
+    if count := write_results(output, results(), card.classes, info):
+        log.info("Wrote the detections of %d images to %s.", count, output)
+    if faults.messages:
+        raise UserError(f"{len(faults.messages)} of the files failed; see above.")
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to 1")
+    return float(text)

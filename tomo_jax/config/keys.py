@@ -1,5 +1,7 @@
 """Every configuration key."""
 
+import re
+
 from tomo_jax.config.adaptation_keys import ADAPTATION_KEYS
 from tomo_jax.config.presets import METHODS, SIZES, TASKS
 from tomo_jax.config.rules import (
@@ -13,9 +15,27 @@ from tomo_jax.config.rules import (
     SWITCH,
     TEXT,
     Key,
+    Rule,
     one_of,
     whole,
 )
+
+LABEL_FORMATS = ("coco", "yolo", "voc", "labelme", "csv", "masks")
+_LABEL_FORMATS = Rule(
+    str,
+    lambda value: {*value.replace(",", " ").split()} <= {*LABEL_FORMATS},
+    f"one of {', '.join(LABEL_FORMATS)}",
+)
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern))
+    except re.error:
+        return False
+
+
+_PATTERN = Rule(str, _compiles, "a regular expression")
 
 # fmt: off
 KEYS: dict[str, Key] = {
@@ -41,7 +61,21 @@ KEYS: dict[str, Key] = {
         "The axis along which volumes are cut."),
     "data.orient": Key(SWITCH, True, "Turn slices upright, with square pixels, by the header."),
     "data.saturate": Key(SMALL_SHARE, 0.005, "The share of a volume's voxels that become white."),
-    "data.max_frames": Key(whole(1), None, "The most slices or frames of a file to adapt on."),
+    "data.window": Key(
+        one_of("header", "stretch"), None,
+        "Whether DICOM's own window is used. Unset: only if the source holds no volume."),
+    "data.modality": Key(TEXT, "", "The DICOM modalities to read, as `US` or `CT,MR`.", local=True),
+    "data.series": Key(
+        _PATTERN, "", "The DICOM series to read, by description, number or UID.", local=True),
+    "data.label_format": Key(
+        _LABEL_FORMATS, "", "Forces a format, or a list in order of preference.", local=True),
+    "data.patient_pattern": Key(
+        _PATTERN, "", "Its first group is the patient in a file's name or path.", local=True),
+    "data.split": Key(
+        one_of("auto", "patient", "none"), "auto",
+        "How a set with no splits is split; `patient` never splits by image."),
+    "data.max_frames": Key(
+        whole(1), None, "The most slices of a file to adapt on, and frames of a loop to learn."),
     "data.mask_labels": Key(TEXT, "", "Names for mask values, as `200:myocardium,500:lv`."),
     "data.blank_masks": Key(
         one_of("empty", "unlabelled"), None, "What a slice whose mask shows nothing is."),
@@ -64,7 +98,8 @@ KEYS: dict[str, Key] = {
     "model.backbone": Key(
         one_of("resnet18", "resnet50", "resnet101", "resnet152", "vgg16"), None,
         "The backbone."),
-    "model.weights": Key(PATH, "imagenet", "`imagenet`, `none`, or a safetensors file."),
+    "model.weights": Key(
+        PATH, "imagenet", "`imagenet`, `none`, a safetensors file, or a run to start from."),
     "model.frozen_stages": Key(
         whole(0, 4), None, "Backbone stages, stem included, not trained. 0 with random weights."),
     "model.channels": Key(CHANNELS, None, "The width d of pyramid, head and graphs."),

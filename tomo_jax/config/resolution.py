@@ -11,14 +11,17 @@ from tomo_jax.errors import UserError
 _MOST_DEFAULT_WORKERS = 8
 
 
-def resolve(settings: Settings, *, devices: int, on_cpu: bool) -> Settings:
-    """Fills every key: settings win over presets, and presets over defaults."""
+def resolve(
+    settings: Settings, *, devices: int, on_cpu: bool, inherited: Settings | None = None
+) -> Settings:
+    """Settings win over what is inherited, that over presets, those over defaults."""
     values = {name: key.default for name, key in KEYS.items()} | settings
     if values["data.task"] == "custom":
         default_size = "small" if on_cpu else "paper"
     else:
         default_size = "paper" if values["data.root"] else "small"
-    size = values["size"] or default_size
+    inherited = inherited or {}
+    size = values["size"] or inherited.get("size") or default_size
     presets = {"size": size, **SIZES[size], **TASKS[values["data.task"]]}
     # A method of the user's own comes with all of its switches set.
     presets |= METHODS.get(values["method"], {})
@@ -27,6 +30,7 @@ def resolve(settings: Settings, *, devices: int, on_cpu: bool) -> Settings:
     presets["data.workers"] = 1 if on_cpu else min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS)
     if values["model.weights"] == "none":
         presets["model.frozen_stages"] = 0
+    presets |= inherited
     if "train.epochs" in settings:
         presets["train.steps"] = None
     return values | presets | settings

@@ -1,21 +1,19 @@
-"""Decodes records: one at a time, in order on threads, or all of them as a check."""
+"""Decodes records: one at a time, or all of them as a check."""
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import grain
 import numpy as np
 
 from tomo_jax.data.records import Labels, Record
 from tomo_jax.data.sizing import Sizing
-from tomo_jax.errors import UserError, listing
-from tomo_jax.progress import over_images
+from tomo_jax.data.threads import successes
+from tomo_jax.errors import Faults, UserError
 
 _SIZE_SAMPLE = 32
 _NO_LABELS = Labels(np.zeros((0, 4), np.float32), ())
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -28,44 +26,14 @@ def decode(record: Record) -> Sample:
     """The record's image, with its boxes cut to it."""
     image = record.pixels.read()
     height, width = image.shape[:2]
-    if record.stated_size not in (None, (height, width)):
-        stated = "×".join(map(str, reversed(record.stated_size or ())))
+    stored = record.plane.stored_size if record.plane else (height, width)
+    if record.stated_size not in (None, stored):
+        found, stated = ("×".join(map(str, s[::-1])) for s in (stored, record.stated_size or ()))
         raise UserError(
-            f"{record.pixels} is {width}×{height} pixels, but its label file says {stated}, so its "
+            f"{record.pixels} is {found} pixels, but its label file says {stated}, so its "
             "boxes would be misplaced. Was it resized or turned after labelling?"
         )
     return Sample(image, (record.labels or _NO_LABELS).within(height, width))
-
-
-def in_order(function: Callable[[Any], T], items: Sequence[Any], workers: int) -> Iterator[T]:
-    """Maps on threads, holding only a few results at a time."""
-    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=4 * workers)
-    return iter(grain.MapDataset.source(items).map(function).to_iter_dataset(options))
-
-
-def or_fault(function: Callable[[Any], T]) -> Callable[[Any], T | UserError]:
-    """Returns a user's error instead of raising it, so that one bad file does not hide others."""
-
-    def attempt(item: Any) -> T | UserError:
-        try:
-            return function(item)
-        except UserError as fault:
-            return fault
-
-    return attempt
-
-
-def all_or_faults(function: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
-    """Maps with a progress bar; then raises one error that lists the bad files."""
-    results = [*over_images(in_order(or_fault(function), items, workers=2), title, len(items))]
-    _raise_together([result for result in results if isinstance(result, UserError)])
-    return cast(list[T], results)
-
-
-def _raise_together(faults: Sequence[UserError]) -> None:
-    if faults:
-        # Every slice of a bad volume reports the same fault.
-        raise UserError(listing(dict.fromkeys(map(str, faults)), separator="\n"))
 
 
 def survey(
@@ -84,17 +52,12 @@ def survey(
         boxes = np.round(labels.boxes, 2).astype("<f4").tobytes()
         return sample, record.pixels.fingerprint() + boxes + "\0".join(labels.names).encode()
 
-    digest, faults, boxes_kept = hashlib.sha256(), [], 0
-    results = in_order(or_fault(inspect), records, workers)
-    for result in over_images(results, "Reading images", len(records)):
-        if isinstance(result, UserError):
-            faults.append(result)
-            continue
-        sample, fingerprint = result
+    digest, faults, boxes_kept = hashlib.sha256(), Faults(), 0
+    for sample, fingerprint in successes(inspect, records, "Reading images", faults, workers):
         visit(sample)
         digest.update(fingerprint)
         boxes_kept += len(sample.labels.names)
-    _raise_together(faults)
+    faults.or_result(None)
     if dropped := sum(len(record.class_names) for record in records) - boxes_kept:
         where = f"the set that starts with {records[0].pixels}"
         if not boxes_kept:

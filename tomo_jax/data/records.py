@@ -45,7 +45,7 @@ class Labels(NamedTuple):
         return Labels(boxes, self.names).select((boxes[:, 2:] > boxes[:, :2]).all(-1))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Record:
     name: str
     """The name of the image's file within its set."""
@@ -53,12 +53,13 @@ class Record:
     labels: Labels | None = None
     """None for an unlabelled image, which is not the same as one with no box."""
     stated_size: tuple[int, int] | None = None
-    """Height and width, if a label file gives them."""
+    """Height and width, as stored, if a label file gives them."""
     patient: str | None = None
     frame: int | None = None
     """The image's index in a volume or video."""
     plane: Plane | None = None
     """How a slice's pixels, and so its boxes, differ from the stored ones."""
+    in_loop: bool = False
 
     @property
     def group(self) -> str:

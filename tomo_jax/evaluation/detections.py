@@ -14,3 +14,7 @@ class Detections(NamedTuple):
     """float32 [n]."""
     names: tuple[str, ...]
     """The class of each box."""
+
+    def above(self, threshold: float) -> "Detections":
+        count = int((self.scores >= threshold).sum())
+        return Detections(self.boxes[:count], self.scores[:count], self.names[:count])

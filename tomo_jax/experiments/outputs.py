@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tomo_jax.evaluation.matches import Matches
 from tomo_jax.evaluation.precision import METRICS
 from tomo_jax.experiments.comparison import run_folder
 from tomo_jax.experiments.studies import SWEPT_WEIGHTS, Plan, weights_row
+from tomo_jax.reporting.charts import precision_chart, precision_curve
 from tomo_jax.reporting.figures.detections import Examples, draw_detections
 from tomo_jax.reporting.figures.embedding import Embedding, draw_embeddings
+from tomo_jax.reporting.pages import figures_in, write_page
 from tomo_jax.reporting.tables import Table, as_latex, as_markdown
 from tomo_jax.runtime.files import read_arrays, write_table, write_text
 from tomo_jax.runtime.run_folder import RunFolder
@@ -24,8 +27,7 @@ _COSTS = {
 Json = dict[str, Any]
 
 
-def write_tables(document: Json, workdir: Path) -> str:
-    """compare.md, .tex and .csv. Returns the Markdown."""
+def _tables_and_notes(document: Json) -> tuple[list[Table], list[str]]:
     tables = [table for entry in document["directions"] for table in _tables(document, entry)]
     notes = document["notes"]
     if document["study"] != "cost":
@@ -35,6 +37,12 @@ def write_tables(document: Json, workdir: Path) -> str:
             "The interval is a paired bootstrap over patients, or images where none is named."
         )
         notes = [method, *notes]
+    return tables, notes
+
+
+def write_tables(document: Json, workdir: Path) -> str:
+    """compare.md, .tex and .csv. Returns the Markdown."""
+    tables, notes = _tables_and_notes(document)
     markdown = as_markdown(tables, notes)
     write_text(workdir / "compare.md", markdown)
     write_text(workdir / "compare.tex", as_latex(tables, notes))
@@ -62,6 +70,25 @@ def write_figures(document: Json, plan: Plan, workdir: Path) -> None:
             draw_detections(output.private_figures / f"detections-{name}.png", examples, classes)
         if classes and points:
             draw_embeddings(output.figures / f"embedding-{name}.svg", points, classes)
+
+
+def write_reports(document: Json, plan: Plan, workdir: Path) -> None:
+    """report.html, and one with the user's pixels under private/."""
+    output, is_scored, charts = RunFolder(workdir), plan.study != "cost", []
+    for direction in plan.directions if is_scored else ():
+        runs = {v: run_folder(workdir, direction, v, plan.seeds[0]) for v in direction.variants}
+        files = {variant: run.matches(f"target_{plan.split}") for variant, run in runs.items()}
+        matches = {variant: read_arrays(file, Matches) for variant, file in files.items()}
+        curves = {v: precision_curve(m.hits, m.true_counts.sum()) for v, m in matches.items()}
+        charts.append(precision_chart(f"{direction.source}→{direction.target}", curves))
+    tables, notes = _tables_and_notes(document)
+    values = {"tables": tables, "notes": notes, "charts": charts, "scored": is_scored}
+    for path, folders in (
+        (output.report, [output.figures]),
+        (output.private_report, [output.figures, output.private_figures]),
+    ):
+        shown = {"private": path != output.report, "figures": figures_in(*folders)}
+        write_page(path, "comparison.html", synthetic=document["synthetic"], **values, **shown)
 
 
 def _tables(document: Json, entry: Json) -> Iterator[Table]:

@@ -1,9 +1,10 @@
 """Runs a trained model on images."""
 
+import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +12,17 @@ import jax
 import numpy as np
 
 from tomo_jax.data.histogram import match_histogram
-from tomo_jax.data.loading import Sample, decode, in_order, or_fault
-from tomo_jax.data.pixels.images import ImageArray, ImageFile
+from tomo_jax.data.loading import Sample, decode
+from tomo_jax.data.pixels.finding import find_scans
+from tomo_jax.data.pixels.images import ImageArray
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError
+from tomo_jax.data.threads import in_order, or_fault
+from tomo_jax.errors import Faults, UserError
 from tomo_jax.evaluation.detections import Detections
 from tomo_jax.inference.stored_model import Decoding, ModelCard, read_model
 from tomo_jax.models.detector import Detector
 from tomo_jax.models.head import Boxes
 from tomo_jax.models.selection import best_overall
-from tomo_jax.runtime.run_folder import RunFolder
 
 ImageLike = str | os.PathLike[str] | np.ndarray
 
@@ -30,6 +32,23 @@ class Prediction(NamedTuple):
     sample: Sample
     """The image and its labels, at the original size."""
     detections: Detections
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What was found in one image, slice or frame, best first."""
+
+    boxes: np.ndarray
+    """float32 [n, 4], xyxy in the pixels of the file, where a slice may lie turned."""
+    scores: np.ndarray
+    names: tuple[str, ...]
+    missing: tuple[str, ...]
+    """The structures that most of the source's images show, and that were not found."""
+    file_name: str
+    """Relative to the folder that was given; empty for an array."""
+    frame: int | None
+    height: int
+    width: int
 
 
 class _Input(NamedTuple):
@@ -45,27 +64,41 @@ class Predictor:
     def __init__(self, card: ModelCard, variables: dict[str, Any]) -> None:
         self.card = card
         self._detector = Detector(card.architecture, len(card.classes))
-        self._variables = jax.device_put(variables)
+        self._variables = jax.device_put(variables, jax.local_devices()[0])
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Predictor":
-        return cls(*read_model(RunFolder(Path(workdir)).model))
+        return cls(*read_model(workdir))
 
-    def predict(self, images: Iterable[ImageLike]) -> list[Detections]:
-        """The detections of each image, in its own pixels.
+    def predict(self, images: Iterable[ImageLike], threshold: float | None = None) -> list[Result]:
+        """One result for each image, in order; a volume, video or folder gives one for each of its.
 
-        An image is the path of a PNG or JPEG file, or a uint8 array: grey [height, width] or RGB
-        [height, width, 3]. Raises `tomo_jax.errors.UserError` if one cannot be used.
+        An image is a path, or an array of uint8, uint16 or int16: grey [height, width] or RGB
+        [height, width, 3]. Boxes that score below `threshold`, by default the model's own, are left
+        out. Raises `tomo_jax.errors.UserError` if an image cannot be used.
         """
         if isinstance(images, str | os.PathLike):
             raise UserError("predict takes a list of images: put a single path in brackets.")
-        records = [
-            Record(str(i), ImageArray(image) if hasattr(image, "shape") else ImageFile(Path(image)))
-            for i, image in enumerate(images)
-        ]
-        return [prediction.detections for prediction in self.run(records)]
 
-    def run(self, records: Sequence[Record], **options: int) -> Iterator[Prediction]:
+        def records_of(image: Any) -> Iterable[Record]:
+            if hasattr(image, "shape"):
+                return [Record("", ImageArray(image))]
+            faults = Faults()
+            scans = faults.or_result(find_scans(Path(image), self.card.reading, faults))
+            return (record for scan in scans for record in scan.stream())
+
+        records = itertools.chain.from_iterable(map(records_of, images))
+        return [self.result(prediction, threshold) for prediction in self.run(records)]
+
+    def result(self, prediction: Prediction, threshold: float | None = None) -> Result:
+        record, sample, found = prediction
+        boxes, scores, names = found.above(self.card.threshold if threshold is None else threshold)
+        height, width = record.plane.stored_size if record.plane else sample.image.shape[:2]
+        boxes = record.plane.boxes_as_stored(boxes) if record.plane else boxes
+        missing = self.card.missing_among(names)
+        return Result(boxes, scores, names, missing, record.name, record.frame, height, width)
+
+    def run(self, records: Iterable[Record], **options: int) -> Iterator[Prediction]:
         """As `attempt`, but a bad image raises its error."""
         for result in self.attempt(records, **options):
             if isinstance(result, UserError):
@@ -73,15 +106,24 @@ class Predictor:
             yield result
 
     def attempt(
-        self, records: Sequence[Record], *, batch_size: int = 8, workers: int = 2
+        self, records: Iterable[Record], *, batch_size: int = 8, workers: int = 2
     ) -> Iterator[Prediction | UserError]:
         """Streams one result for each record: its prediction, or why it could not be read."""
-        size = 1 if len(records) == 1 else batch_size  # Two shapes, so two compilations at most.
-        inputs = in_order(or_fault(self._prepare), records, workers if size > 1 else 0)
+        rest = iter(records)
+        first = list(itertools.islice(rest, 2))
+        size = 1 if len(first) == 1 else batch_size  # Two shapes, so two compilations at most.
+        prepare = or_fault(self._prepare)
+        inputs = in_order(prepare, itertools.chain(first, rest), workers if size > 1 else 0)
+        running: Iterable[Prediction] = ()
         while chunk := list(itertools.islice(inputs, size)):
             yield from (item for item in chunk if isinstance(item, UserError))
-            if readable := [item for item in chunk if isinstance(item, _Input)]:
-                yield from self._predict_batch(readable, size)
+            # The device starts on this batch before the last one's results are handed on.
+            finished, running = (
+                running,
+                self._start([x for x in chunk if isinstance(x, _Input)], size),
+            )
+            yield from finished
+        yield from running
 
     def _prepare(self, record: Record) -> _Input:
         sample = decode(record)
@@ -90,11 +132,16 @@ class Predictor:
             scaled = match_histogram(scaled, np.array(reference.shares), reference.black_level)
         return _Input(record, sample, self.card.sizing.on_canvas(scaled), factors)
 
-    def _predict_batch(self, inputs: list[_Input], size: int) -> Iterator[Prediction]:
+    def _start(self, inputs: list[_Input], size: int) -> Iterable[Prediction]:
+        if not inputs:
+            return ()
         images = np.zeros((size, *inputs[0].canvas.shape), np.uint8)
         images[: len(inputs)] = [item.canvas for item in inputs]
-        found = jax.device_get(_detect(self._detector, self.card.decoding, self._variables, images))
-        for item, boxes, labels, scores in zip(inputs, *found, strict=False):
+        found = detect(self._detector, self.card.decoding, self._variables, images)
+        return self._in_original_pixels(inputs, found)
+
+    def _in_original_pixels(self, inputs: list[_Input], found: Boxes) -> Iterator[Prediction]:
+        for item, boxes, labels, scores in zip(inputs, *jax.device_get(found), strict=False):
             height, width = item.sample.image.shape[:2]
             boxes = np.clip(boxes / item.box_factors, 0, np.array([width, height] * 2, np.float32))
             keep = (scores > 0) & (boxes[:, 2:] > boxes[:, :2]).all(-1)
@@ -102,8 +149,7 @@ class Predictor:
             yield Prediction(item.record, item.sample, Detections(boxes[keep], scores[keep], names))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _detect(detector: Detector, decoding: Decoding, variables: Any, images: jax.Array) -> Boxes:
+def best_boxes(detector: Detector, decoding: Decoding, variables: Any, images: Any) -> Boxes:
     """In full float32, so that a model's boxes differ between machines only by rounding."""
     select = functools.partial(
         best_overall,
@@ -114,3 +160,6 @@ def _detect(detector: Detector, decoding: Decoding, variables: Any, images: jax.
     with jax.default_matmul_precision("highest"):
         candidates: Any = detector.apply(variables, images)
     return jax.vmap(select)(candidates)
+
+
+detect = jax.jit(best_boxes, static_argnums=(0, 1))

@@ -1,6 +1,8 @@
 """A trained model on disk: safetensors and JSON, from which nothing is executed."""
 
 import dataclasses
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,11 @@ from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.errors import UserError
 from tomo_jax.models.detector import Architecture
-from tomo_jax.runtime.files import read_versioned_json, replacing, write_json
+from tomo_jax.runtime.files import read_versioned_json, write_bytes, write_json
+from tomo_jax.runtime.run_folder import RunFolder
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
+USUAL_THRESHOLD = 0.5
 _CARD, _WEIGHTS = "model.json", "model.safetensors"
 
 
@@ -52,6 +56,21 @@ class ModelCard:
     synthetic: bool
     step: int
     planned_steps: int
+    size: str | None
+    expected: dict[str, int]
+    """How many boxes of a class most of the source's images have."""
+    threshold: float = USUAL_THRESHOLD
+    """The score from which a box is shown."""
+    calibrated: bool = False
+
+    @property
+    def threshold_origin(self) -> str:
+        if self.calibrated:
+            return "that balances missed and false boxes best on validation images"
+        return "that is a default, since no validation images could choose it"
+
+    def missing_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name, count in self.expected.items() if names.count(name) < count)
 
     @property
     def summary(self) -> str:
@@ -62,19 +81,31 @@ class ModelCard:
 def write_model(folder: Path, card: ModelCard, variables: dict[str, Any]) -> None:
     flat = traverse_util.flatten_dict(variables, sep=".")
     tensors = {name: np.ascontiguousarray(value) for name, value in flat.items()}
-    with replacing(folder / _WEIGHTS) as partial:
-        partial.write_bytes(safetensors.numpy.save(tensors))
-    write_json(folder / _CARD, {"format": MODEL_FORMAT, **dataclasses.asdict(card)})
+    write_bytes(folder / _WEIGHTS, safetensors.numpy.save(tensors))
+    write_card(folder, card)
 
 
-def read_model(folder: Path) -> tuple[ModelCard, dict[str, Any]]:
+def write_card(folder: Path, card: ModelCard) -> None:
+    fields = dataclasses.asdict(card) | {"reading": card.reading.stored}
+    write_json(folder / _CARD, {"format": MODEL_FORMAT, **fields})
+
+
+def weights_file(workdir: str | os.PathLike[str]) -> Path:
+    """Of a run, or of an export, which has its model at the top."""
+    folder = Path(workdir)
+    return (folder if (folder / _CARD).is_file() else RunFolder(folder).model) / _WEIGHTS
+
+
+def read_card(workdir: str | os.PathLike[str]) -> ModelCard:
+    folder = weights_file(workdir).parent
     if not (folder / _CARD).is_file():
         raise UserError(
             f"No trained model in {folder.parent}: {folder / _CARD} is missing. Check the workdir, "
             "or run its training command again to finish it."
         )
     stored = read_versioned_json(folder / _CARD, MODEL_FORMAT)
-    del stored["format"]
+    if stored.pop("format") == 1:
+        stored |= {"size": None, "expected": {}}
     try:
         reference = stored["reference_histogram"]
         parts: dict[str, Any] = {
@@ -84,11 +115,15 @@ def read_model(folder: Path) -> tuple[ModelCard, dict[str, Any]]:
             "reference_histogram": reference and ReferenceHistogram(**reference),
             "decoding": Decoding(**stored["decoding"]),
         }
-        card = ModelCard(**(stored | parts))
+        return ModelCard(**(stored | parts))
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / _CARD} is damaged: {error}") from error
+
+
+def read_model(workdir: str | os.PathLike[str]) -> tuple[ModelCard, dict[str, Any]]:
+    card, file = read_card(workdir), weights_file(workdir)
     try:
-        tensors = safetensors.numpy.load_file(folder / _WEIGHTS)
+        tensors = safetensors.numpy.load(file.read_bytes())
     except (safetensors.SafetensorError, OSError) as error:
-        raise UserError(f"Cannot read {folder / _WEIGHTS}: {error}") from error
+        raise UserError(f"Cannot read {file}: {error}") from error
     return card, traverse_util.unflatten_dict(tensors, sep=".")

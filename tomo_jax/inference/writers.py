@@ -1,75 +1,76 @@
-"""Writes detections as COCO and CSV."""
+"""Writes results as COCO and CSV as they come, and keeps none in memory."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from tomo_jax.evaluation.detections import Detections
-from tomo_jax.inference.predictor import Prediction
-from tomo_jax.runtime.files import replacing, write_table
+from tomo_jax.inference.predictor import Result
+from tomo_jax.runtime.files import replacing, table_writer
 
-
-class ImageResult(NamedTuple):
-    file_name: str
-    height: int
-    width: int
-    detections: Detections
-    frame: int | None
-
-    @classmethod
-    def of(cls, prediction: Prediction) -> "ImageResult":
-        """In the pixels of the file, where a slice may lie otherwise than it is viewed."""
-        record, sample, found = prediction
-        height, width = sample.image.shape[:2]
-        if record.plane:
-            height, width = record.plane.stored_size
-            found = found._replace(boxes=record.plane.boxes_as_stored(found.boxes))
-        return cls(record.name, height, width, found, record.frame)
-
-    def rows(self) -> list[tuple[str, float, list[float]]]:
-        """Class, score and xyxy corners of each box, rounded as the files hold them."""
-        boxes, scores, names = self.detections
-        return [
-            (name, round(score, 5), [round(side, 2) for side in box])
-            for name, score, box in zip(names, scores.tolist(), boxes.tolist(), strict=True)
-        ]
+_BOX_COLUMNS = ["file_name", "class", "score", "x_min", "y_min", "x_max", "y_max", "frame"]
+_IMAGE_COLUMNS = ["file_name", "frame", "boxes", "missing"]
 
 
-def write_coco(path: Path, results: Sequence[ImageResult], classes: Sequence[str]) -> None:
+def write_results(
+    folder: Path, results: Iterable[Result], classes: Iterable[str], info: dict[str, Any]
+) -> int:
+    """detections.json, detections.csv and images.csv, if there is a result. Returns how many."""
+    results = iter(results)
+    if not (first := list(itertools.islice(results, 1))):
+        return 0
     category_ids = {name: id_ for id_, name in enumerate(classes, 1)}
-    images, annotations = [], []
-    for image_id, result in enumerate(results, 1):
-        size = {"width": result.width, "height": result.height}
-        frame = {} if result.frame is None else {"frame": result.frame}
-        images.append({"id": image_id, "file_name": result.file_name, **size, **frame})
-        for name, score, (left, top, right, bottom) in result.rows():
-            width, height = round(right - left, 2), round(bottom - top, 2)
-            annotations.append(
-                {
-                    "image_id": image_id,
-                    "category_id": category_ids[name],
-                    "bbox": [left, top, width, height],
-                    "area": round(width * height, 2),
-                    "iscrowd": 0,
-                    "score": score,
-                }
+    categories = [{"id": id_, "name": name} for name, id_ in category_ids.items()]
+    with contextlib.ExitStack() as files:
+        coco = files.enter_context(
+            files.enter_context(replacing(folder / "detections.json")).open("w")
+        )
+        annotations = files.enter_context(tempfile.TemporaryFile("w+", dir=folder))
+        add_box = files.enter_context(table_writer(folder / "detections.csv"))
+        add_image = files.enter_context(table_writer(folder / "images.csv"))
+        add_box(_BOX_COLUMNS)
+        add_image(_IMAGE_COLUMNS)
+        coco.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},\n')
+        coco.write('"images": [')
+        box_ids = itertools.count(1)
+        for image_id, result in enumerate(itertools.chain(first, results), 1):
+            coco.write(_item(image_id, _image(result)))
+            add_image(
+                [result.file_name, result.frame, len(result.names), "; ".join(result.missing)]
             )
-    document = {
-        "images": images,
-        "categories": [{"id": id_, "name": name} for name, id_ in category_ids.items()],
-        "annotations": [{"id": id_, **entry} for id_, entry in enumerate(annotations, 1)],
-    }
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(document))
+            for name, score, corners in _rounded(result):
+                add_box([result.file_name, name, score, *corners, result.frame])
+                owners = {"image_id": image_id, "category_id": category_ids[name]}
+                annotations.write(_item(next(box_ids), owners | _annotation(score, *corners)))
+        coco.write('],\n"annotations": [')
+        annotations.seek(0)
+        shutil.copyfileobj(annotations, coco)
+        coco.write("]}\n")
+    return image_id
 
 
-def write_csv(path: Path, results: Sequence[ImageResult]) -> None:
-    header = ["file_name", "class", "score", "x_min", "y_min", "x_max", "y_max", "frame"]
-    rows = (
-        [result.file_name, name, score, *corners, result.frame]
-        for result in results
-        for name, score, corners in result.rows()
-    )
-    write_table(path, itertools.chain([header], rows))
+def _item(id_: int, fields: dict[str, Any]) -> str:
+    return ",\n"[id_ == 1 :] + json.dumps({"id": id_, **fields})
+
+
+def _image(result: Result) -> dict[str, Any]:
+    frame = {} if result.frame is None else {"frame": result.frame}
+    size = {"width": result.width, "height": result.height}
+    return {"file_name": result.file_name, **size, **frame, "missing": result.missing}
+
+
+def _annotation(score: float, left: float, top: float, right: float, bottom: float) -> Any:
+    width, height = round(right - left, 2), round(bottom - top, 2)
+    area = round(width * height, 2)
+    return {"bbox": [left, top, width, height], "area": area, "iscrowd": 0, "score": score}
+
+
+def _rounded(result: Result) -> Iterator[tuple[str, float, list[float]]]:
+    for name, score, box in zip(
+        result.names, result.scores.tolist(), result.boxes.tolist(), strict=True
+    ):
+        yield name, round(score, 5), [round(side, 2) for side in box]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tomo_jax.ops import patches, winograd
+from tomo_jax.ops.portable import IS_PORTABLE
 
 _FEW_CHANNELS = 8
 _WORTH_COMPILING = 5e7  # cells × channels²
@@ -16,7 +17,7 @@ def convolve(
     images: Float[Array, "b h w c"], kernel: Float[Array, "k k c o"], stride: int = 1
 ) -> Float[Array, "b rows columns o"]:
     """Cross-correlates with an odd kernel, padding by k // 2 on every side."""
-    return _convolve(images, kernel, stride)
+    return (_by_xla if IS_PORTABLE.get() else _convolve)(images, kernel, stride)
 
 
 def _by_xla(images: Array, kernel: Array, stride: int) -> Array:

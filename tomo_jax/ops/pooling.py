@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tomo_jax.ops.portable import IS_PORTABLE
+
 
 def rectified_max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b rows columns c"]:
     """ReLU, then the maximum of 3×3 cells at stride 2. The sides must be even."""
@@ -19,6 +21,8 @@ def rectified_max_pool(x: Float[Array, "b h w c"]) -> Float[Array, "b rows colum
         # A CPU rounds after every operation on bfloat16, which would triple the time.
         return jax.nn.relu(_along(_along(x.astype(jnp.float32), 1), 2)).astype(x.dtype)
 
+    if IS_PORTABLE.get():  # The ONNX converter misreads `reduce_window`.
+        return on_cpu()
     return jax.lax.platform_dependent(cpu=on_cpu, default=by_xla)
 
 

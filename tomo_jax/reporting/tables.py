@@ -20,10 +20,19 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def as_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
-        return _MARKDOWN_SIGNS.sub(r"\\\g<0>", _one_line(text))
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", _one_line(text))
 
+
+def as_plain_text(table: Table) -> str:
+    cells = [[*map(_one_line, row)] for row in (table.header, *table.rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells)
+    return "\n".join([table.title, *map(str.rstrip, lines), ""])
+
+
+def as_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    escaped = markdown_text
     lines = []
     for title, header, rows in tables:
         cells = [[*map(escaped, row)] for row in (header, *rows)]

@@ -1,7 +1,9 @@
 """Scalars for TensorBoard. The ready-made writers import PyTorch or TensorFlow if installed."""
 
+import collections
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +29,28 @@ class EventLog:
     def _append(self, **fields: Any) -> None:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self._records.flush()
+
+
+def read_scalars(folder: Path) -> dict[str, list[tuple[int, float]]]:
+    """Each scalar's steps and values, less those that a later start of the run voided."""
+    rows: dict[int, dict[str, float]] = {}
+    for file in sorted(folder.glob("events.out.tfevents.*")):
+        for event in map(Event.FromString, _records(file.read_bytes())):
+            if event.HasField("session_log"):
+                rows = {step: row for step, row in rows.items() if step < event.step}
+            for value in event.summary.value:
+                rows.setdefault(event.step, {})[value.tag] = value.simple_value
+    series = collections.defaultdict(list)
+    for step, row in sorted(rows.items()):
+        for name, number in row.items():
+            if math.isfinite(number):
+                series[name].append((step, number))
+    return dict(series)
+
+
+def _records(stored: bytes) -> Iterator[bytes]:
+    """A length, its checksum, the record, and its checksum. A killed job may leave half of one."""
+    start = 0
+    while (end := start + 16 + int.from_bytes(stored[start : start + 8], "little")) <= len(stored):
+        yield stored[start + 12 : end - 4]
+        start = end

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,9 +30,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, "utf-8", "backslashreplace")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -53,8 +57,9 @@ def read_arrays(path: Path, kind: type[T]) -> T:
         raise UserError(f"{path} is damaged. Delete it, and run the same command again.") from error
 
 
-def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    """CSV, in which a spreadsheet runs no text as a formula."""
+@contextlib.contextmanager
+def table_writer(path: Path) -> Iterator[Callable[[Sequence[Any]], None]]:
+    """Yields a function that adds a row of CSV. A spreadsheet will run no text as a formula."""
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
@@ -63,7 +68,14 @@ def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        csv.writer(file).writerows(map(as_text, row) for row in rows)
+        writer = csv.writer(file)
+        yield lambda row: writer.writerow(map(as_text, row))
+
+
+def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with table_writer(path) as add:
+        for row in rows:
+            add(row)
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
@@ -72,8 +84,8 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
         found = int(document["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged, or was not written by tomo_jax: {error}") from error
-    if found != version:
+    if not 1 <= found <= version:
         raise UserError(
-            f"{path} has format {found}; this release reads {version}. Upgrade tomo_jax."
+            f"{path} has format {found}; this release reads up to {version}. Upgrade tomo_jax."
         )
     return document

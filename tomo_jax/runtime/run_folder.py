@@ -11,8 +11,10 @@ import filelock
 from tomo_jax.errors import UserError
 from tomo_jax.runtime.files import read_versioned_json, write_json
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 """Covers run.json, the layout of checkpoints, and the .npz files."""
+_AS_IN_FORMAT_1 = {"data.split": "patient"}
+"""The later keys whose defaults would change such a run."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,14 @@ class RunFolder:
     @property
     def results(self) -> Path:
         return self.path / "results.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def private_report(self) -> Path:
+        return self.private / "report.html"
 
     @property
     def checkpoints(self) -> Path:
@@ -71,11 +81,14 @@ class RunFolder:
     def read_description(self) -> dict[str, Any] | None:
         """None if the folder holds no run. Refuses one where a run would replace others' files."""
         if self.description.exists():
-            return read_versioned_json(self.description, RUN_FORMAT)
+            stored = read_versioned_json(self.description, RUN_FORMAT)
+            if stored["format"] == 1:
+                stored["config"] |= _AS_IN_FORMAT_1
+            return stored
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"The workdir {self.path} is a file. Choose another --workdir.")
         folders = self.model, self.checkpoints, self.tensorboard, self.figures, self.private
-        for entry in (self.results, *folders):
+        for entry in (self.results, self.report, *folders):
             if entry.exists():
                 raise UserError(
                     f"{self.path} holds {entry.name} but no run.json, so it is not a run that can "

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
 from tomo_jax.adaptation.teacher import Teaching
+from tomo_jax.anatomy.counts import expected_counts
 from tomo_jax.data.augmentation import Augmentation
 from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.data.datasets.task import Task
@@ -17,7 +18,6 @@ from tomo_jax.data.loading import ImageSet, typical_sizes
 from tomo_jax.data.pipeline import Equilibrium, Pipeline
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
-from tomo_jax.errors import UserError
 from tomo_jax.inference.stored_model import Decoding, ModelCard, ReferenceHistogram
 from tomo_jax.models.detector import Architecture, Detector
 from tomo_jax.training.objective import Objective
@@ -36,18 +36,9 @@ def build_task(config: ConfigDict) -> Task:
 def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
     """Reads every training image, so that a bad one is found now."""
     data = config.data
-    domain = task.source if config.train.labels == "source" else task.target
-    labelled = domain.labelled("train")
-    if not any(record.class_names for record in labelled):
-        raise UserError(f"{domain.origin} has no box to train on.")
-    streams = [labelled]
+    streams = [task.training_records(config.train.labels)]
     if sees_target(config) or config.ne.enabled:
-        if not task.unlabelled:
-            raise UserError(
-                "There is no target image to adapt on. Set --config.data.target to a folder of "
-                "images, or train with --config.method=source_only."
-            )
-        streams.append(task.unlabelled)
+        streams.append(task.require_unlabelled())
     # Both domains shape the canvas under every method, so that methods compare fairly.
     domains = filter(None, (task.source.labelled("train"), task.unlabelled))
     sizing = Sizing.for_images(data.short_side, data.long_side, [*map(typical_sizes, domains)])
@@ -106,6 +97,8 @@ def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> Mode
         synthetic=task.synthetic,
         step=0,
         planned_steps=config.train.steps,
+        size=config.size,
+        expected=expected_counts((r.class_names for r in images.records), task.classes),
     )
 
 

@@ -23,7 +23,6 @@ from tomo_jax.reporting.figures.detections import Examples, draw_detections
 from tomo_jax.reporting.figures.embedding import Embedding, draw_embeddings
 from tomo_jax.reporting.figures.histograms import draw_histograms
 from tomo_jax.reporting.figures.topology import ImageGraph, draw_topology
-from tomo_jax.reporting.overlays import LEAST_SCORE
 from tomo_jax.runtime.files import write_arrays
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.objective import Objective, Weights
@@ -108,9 +107,10 @@ def write_topology(
         ),
     )
     drawn = [ImageGraph(*side) for side in pair]
-    draw_topology(
-        folder.private_figures / "topology.png", term, drawn, graphs.plan[i], plain.classes
-    )
+    blank = [side._replace(image=np.full_like(side.image, 40)) for side in drawn]
+    files = {folder.private_figures / "topology.png": drawn, folder.figures / "topology.svg": blank}
+    for file, sides in files.items():
+        draw_topology(file, term, sides, graphs.plan[i], plain.classes)
 
 
 def _held_out(domain: Domain) -> list[Record]:
@@ -123,7 +123,7 @@ def _look(predictor: Predictor, records: Sequence[Record]) -> list[_Seen]:
     predictions = progress_bar("Drawing", len(records), predictor.run(records))
     for record, (image, truth), (boxes, scores, names) in predictions:
         scaled, factors = sizing.scale(image)
-        found = Labels(boxes * factors, names).select(scores >= LEAST_SCORE)
+        found = Labels(boxes * factors, names).select(scores >= predictor.card.threshold)
         known = record.labels and Labels(truth.boxes * factors, truth.names)
         seen.append(_Seen(sizing.on_canvas(scaled), found, known))
     return seen

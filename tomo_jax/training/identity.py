@@ -7,6 +7,7 @@ from typing import Any
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError, listing
+from tomo_jax.inference.stored_model import weights_file
 
 
 def portable(values: Settings) -> Settings:
@@ -15,9 +16,10 @@ def portable(values: Settings) -> Settings:
     kept = {k: v for k, v in values.items() if not KEYS[k].local and k not in paths}
     if values["model.weights"] not in ("imagenet", "none"):
         weights = Path(values["model.weights"])
+        weights = weights_file(weights) if weights.is_dir() else weights
         if not weights.is_file():
             raise UserError(
-                f"model.weights: no such file: {weights}. Give imagenet, none or safetensors."
+                f"model.weights: no such file: {weights}. Give imagenet, none, a file or a run."
             )
         with weights.open("rb") as file:
             kept["model.weights"] = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
@@ -38,7 +40,8 @@ def resume_config(
     A key that the user never set keeps its stored value, so neither the number of devices nor a
     later release's defaults can change a run.
     """
-    now, before = portable(values), stored["config"]
+    now = portable(values)
+    before = {name: KEYS[name].default for name in now} | stored["config"]  # Later keys too.
     chosen = now.keys() & before.keys() & {*settings, *stored["set_by_user"]}
     differences = [
         f"{name} is {before[name]} there and {now[name]} here"

@@ -18,13 +18,12 @@ from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.pipeline import Pipeline
 from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
-from tomo_jax.inference.stored_model import ModelCard, write_model
-from tomo_jax.models.backbones.pretrained import load_backbone
+from tomo_jax.inference.stored_model import ModelCard, write_card, write_model
 from tomo_jax.runtime.checkpoints import Checkpoints
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import write_json
 from tomo_jax.runtime.run_folder import RunFolder
-from tomo_jax.training import identity
+from tomo_jax.training import identity, warm_start
 from tomo_jax.training.assembly import build_model_card, build_pipeline, build_task, build_trainer
 from tomo_jax.training.loop import Loop
 from tomo_jax.training.monitor import Monitor
@@ -39,7 +38,9 @@ def checked_values(
     settings: Settings, folder: RunFolder, devices: Devices
 ) -> tuple[Settings, dict[str, Any] | None]:
     """Every key's value, and any stored run, after the checks that need no data."""
-    values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu)
+    earlier = warm_start.earlier_model(settings.get("model.weights"))
+    inherited = warm_start.inherited(earlier, settings) if earlier else None
+    values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu, inherited=inherited)
     if stored := folder.read_description():
         values = identity.resume_config(stored, values, settings, folder.path)
     else:
@@ -68,6 +69,10 @@ class Run:
         values, stored = checked_values(settings, folder, devices)
         task = build_task(nest(values))
         task.reading.require_as_set(settings)
+        if earlier := warm_start.earlier_model(values["model.weights"]):
+            task = task.with_classes(earlier.classes)
+        elif stored:
+            task = task.with_classes(stored["data"]["classes"])
         config = nest(values | task.reading.keys)
         data, train = config.data, config.train
         if data.task == "custom" and "size" not in settings and not stored:
@@ -105,16 +110,13 @@ class Run:
             card = dataclasses.replace(self.card, step=int(state.step))
             write_model(folder.model, card, jax.device_get(state.averaged_variables))
             log.info("Wrote %s to %s.", card.summary, folder.model)
+            predictor = Predictor.load(folder.path)  # The model is scored as it lies on disk.
+            predictor.card = self.scoring.calibrated(predictor, self.config.train.labels)
+            write_card(folder.model, predictor.card)
             if card.step < card.planned_steps:
                 log.info("Paused. The same command without train.stop_after finishes the run.")
                 return None
-            predictor = Predictor.load(folder.path)  # The model is scored as it lies on disk.
-            results = self._results(predictor, notes | {"skipped_steps": int(state.skipped)})
-            write_json(folder.results, results)
-            log.info("Wrote %s.", folder.results)
-            if self.config.train.figures:
-                self.draw(predictor, state)
-        return results
+            return self._conclude(predictor, state, notes)
 
     def finished_results(self) -> dict[str, Any] | None:
         """The stored results, if `train` has nothing to add to the folder."""
@@ -143,7 +145,7 @@ class Run:
 
     def _fit(self) -> tuple[TrainState, dict[str, Any]]:
         config, train, trainer = self.config, self.config.train, self.trainer
-        backbone = None
+        pretrained = None
         notes: dict[str, Any] = {}
         if not Checkpoints.exist(self.folder.checkpoints):
             if self.folder.model.exists():
@@ -151,7 +153,7 @@ class Run:
                     f"{self.folder.path} holds a trained model but no checkpoint to resume from. "
                     "Choose another --workdir to train again."
                 )
-            backbone = load_backbone(config.model.backbone, config.model.weights)
+            pretrained = warm_start.initial_variables(config.model.backbone, config.model.weights)
         # Read again under the lock, and written last, so that a refused run claims no folder.
         if (stored := self.folder.read_description()) is None:
             self.folder.write_description(self.description)
@@ -161,11 +163,11 @@ class Run:
 
         with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
             if checkpoints.latest_step is None:
-                state = trainer.sharded_init(self.devices)(backbone)
+                state = trainer.sharded_init(self.devices)(pretrained)
             else:
                 log.info("Resuming from step %d.", checkpoints.latest_step)
                 state, notes = checkpoints.restore(trainer.state_shapes(self.devices))
-            del backbone
+            del pretrained
             start, stop = int(state.step), min(train.steps, train.stop_after or train.steps)
             if start >= stop:
                 return state, notes
@@ -195,21 +197,36 @@ class Run:
         predictor = Predictor(self.card, jax.device_get(state.averaged_variables))
         return self.scoring.validate(predictor, int(state.step))
 
-    def _results(self, predictor: Predictor, notes: dict[str, Any]) -> dict[str, Any]:
-        adapted_on = self.task.unlabelled if self.pipeline.unlabelled else []
-        return {
-            "method": self.config.method,
-            "size": self.config.size,
-            "seed": self.config.seed,
-            "steps": self.config.train.steps,
-            "skipped_steps": notes["skipped_steps"],
+    def _conclude(
+        self, predictor: Predictor, state: TrainState, notes: dict[str, Any]
+    ) -> dict[str, Any]:
+        # Imported only now: matplotlib would delay the first step.
+        from tomo_jax.training.report import Report
+
+        config, task, folder = self.config, self.task, self.folder
+        adapted_on = task.unlabelled if self.pipeline.unlabelled else []
+        scored = self.scoring.score_all(predictor, folder)
+        results = {
+            "method": config.method,
+            "size": config.size,
+            "seed": config.seed,
+            "steps": config.train.steps,
+            "skipped_steps": int(state.skipped),
             "step_seconds": notes["step_seconds"],
             "devices": self.devices.summary,
-            "synthetic": self.task.synthetic,
-            "data_notes": self.task.notes,
-            **self.scoring.results(predictor, adapted_on, self.folder),
+            "synthetic": task.synthetic,
+            "data_notes": task.notes,
+            "warnings": [],
+            "threshold": predictor.card.threshold,
+            **self.scoring.results(scored, adapted_on, task.synthetic),
             "last_scalars": notes["scalars"],
         }
+        write_json(folder.results, results)
+        if config.train.figures:
+            self.draw(predictor, state)
+        Report(config, task, predictor, scored, results, adapted_on).write(folder)
+        log.info("Wrote %s and %s.", folder.results, folder.report)
+        return results
 
     def draw(self, predictor: Predictor, state: TrainState) -> None:
         # Imported only now: matplotlib and scikit-learn would delay the first step.

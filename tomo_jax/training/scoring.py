@@ -10,8 +10,10 @@ from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.loading import survey
 from tomo_jax.data.records import Record, without
 from tomo_jax.errors import UserError
+from tomo_jax.evaluation.operating_point import best_threshold
 from tomo_jax.inference.predictor import Predictor
-from tomo_jax.reporting.scores import score, score_table
+from tomo_jax.inference.stored_model import ModelCard
+from tomo_jax.reporting.scores import Scored, score, score_table
 from tomo_jax.runtime.files import write_arrays
 from tomo_jax.runtime.run_folder import RunFolder
 
@@ -53,7 +55,7 @@ class Scoring:
         scalars = {}
         for domain in _DOMAINS:
             records = self.sets.get(f"{domain}_val")
-            if records and (ap50 := score(predictor, records)[0]["ap50"]) is not None:
+            if records and (ap50 := score(predictor, records).metrics["ap50"]) is not None:
                 scalars[f"val/{domain}_ap50"] = ap50
                 log.info("Step %d: %.1f AP50 on the %s's val.", step, ap50, domain)
         return scalars
@@ -62,16 +64,28 @@ class Scoring:
         scored = self.sets.get(name, [])
         return len(without(scored, adapted_on)) < len(scored)
 
+    def calibrated(self, predictor: Predictor, domain: str) -> ModelCard:
+        """The card with the threshold that suits the val split of the domain that was learnt."""
+        if records := self.sets.get(f"{domain}_val"):
+            scored = score(predictor, records)
+            if (threshold := best_threshold(scored.matches, scored.ranked_scores)) is not None:
+                return dataclasses.replace(predictor.card, threshold=threshold, calibrated=True)
+        return predictor.card
+
+    def score_all(self, predictor: Predictor, folder: RunFolder) -> dict[str, Scored]:
+        scored = {}
+        for name, records in self.sets.items():
+            scored[name] = score(predictor, records, folder.private / name)
+            write_arrays(folder.matches(name), scored[name].matches)
+        return scored
+
     def results(
-        self, predictor: Predictor, adapted_on: list[Record], folder: RunFolder
+        self, scored: dict[str, Scored], adapted_on: list[Record], synthetic: bool
     ) -> dict[str, Any]:
         """The scores' part of results.json."""
-        scores = {}
-        for name, records in self.sets.items():
-            scores[name], matches = score(predictor, records, folder.private / name)
-            write_arrays(folder.matches(name), matches)
+        scores = {name: each.metrics for name, each in scored.items()}
         if scores:
-            data = " on SYNTHETIC images" if predictor.card.synthetic else ""
+            data = " on SYNTHETIC images" if synthetic else ""
             log.info("Scores%s:\n%s", data, score_table(scores))
         saw_test_images = self.overlaps("target_test", adapted_on)
         if "target_test" not in self.sets:

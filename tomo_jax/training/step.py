@@ -29,12 +29,11 @@ class Trainer:
     average_memory: float
     seed: int
 
-    def init(self, backbone: Variables | None) -> TrainState:
-        """The state before the first step, with the given backbone variables or random ones."""
+    def init(self, pretrained: Variables | None) -> TrainState:
+        """The state before the first step, with random variables where none are given."""
         # Threefry's draws take far longer to compile than these.
         variables, terms, memory, _ = self.objective.init(jax.random.key(self.seed, impl="rbg"))
-        pretrained = {name: {"backbone": tree} for name, tree in (backbone or {}).items()}
-        detector, frozen = split(merge(variables, pretrained), self.frozen_stages)
+        detector, frozen = split(merge(variables, pretrained or {}), self.frozen_stages)
         optimizer = self.optimizer.init({"detector": detector, "terms": terms})
         zero = jnp.zeros((), jnp.int32)
         learnt = Learnt(detector, terms, memory, optimizer, average=detector)

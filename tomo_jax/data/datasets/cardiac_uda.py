@@ -7,9 +7,10 @@ from tomo_jax.data.datasets.distribution import Distribution, find_folders
 from tomo_jax.data.datasets.domain import Domain
 from tomo_jax.data.datasets.folders import read_domain
 from tomo_jax.data.datasets.splits import by_split, split_patients
-from tomo_jax.data.labels.mask_volumes import Case, find_cases, label_cases
-from tomo_jax.data.pixels.finding import list_files
+from tomo_jax.data.labels.mask_files import Case, find_cases, label_cases
+from tomo_jax.data.pixels.finding import list_files, report_unused
 from tomo_jax.data.pixels.frames import Spool
+from tomo_jax.data.pixels.naming import sort_files
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import listing
@@ -25,11 +26,12 @@ def _read(root: Path, site: str, reading: Reading) -> Domain | None:
         converted = find_folders(root, site)
         return read_domain(converted[0], reading) if converted else None
     names = [f"{folder.name}/{name}" for folder in folders for name in list_files(folder)]
-    cases = _with_copies_as_one(find_cases(folders[0].parent, names, reading))
+    root, files = folders[0].parent, sort_files(name for name in names if ".nii" in name.lower())
+    cases = _with_copies_as_one(find_cases(root, report_unused(root, files), reading))
     if not cases:
         return None
     # The split is made from the videos alone, so that labels cannot choose what is adapted on.
-    labelled = [case for case in cases if not case.name.lower().startswith(_UNLABELLED_FOLDER)]
+    labelled = [case for case in cases if not case.scan.name.lower().startswith(_UNLABELLED_FOLDER)]
     split_of = split_patients(case.patient for case in labelled)
     records, classes = label_cases(labelled, reading)
 
@@ -52,11 +54,11 @@ def _with_copies_as_one(cases: list[Case]) -> list[Case]:
     """Gives copies of a video one patient, which keeps them in one split."""
     first: dict[bytes, str] = {}
     joined = [
-        case._replace(patient=first.setdefault(case.volume.opening_digest(), case.patient))
+        case.changed(patient=first.setdefault(case.volume.opening_digest(), case.patient))
         for case in cases
     ]
     pairs = zip(joined, cases, strict=True)
-    if copies := [f"{a.name} of {a.patient}" for a, b in pairs if a.patient != b.patient]:
+    if copies := [f"{a.scan.name} of {a.patient}" for a, b in pairs if a.patient != b.patient]:
         log.warning("%d videos are copies, and share a split: %s.", len(copies), listing(copies, 3))
     return joined
 

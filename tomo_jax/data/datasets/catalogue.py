@@ -1,19 +1,22 @@
 """Chooses the reader for the `data.*` keys."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tomo_jax.data.datasets import cardiac_uda, fcs, fush2, mmwhs
 from tomo_jax.data.datasets.distribution import NotInRoot
 from tomo_jax.data.datasets.domain import DataSet, Domain
-from tomo_jax.data.datasets.folders import LAYOUT, read_domain
-from tomo_jax.data.datasets.splits import with_patient_splits
+from tomo_jax.data.datasets.folders import LAYOUT, read_domain, root_of
+from tomo_jax.data.datasets.splits import with_patients, with_short_loops, with_splits
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.labels.classes import parse_class_map
 from tomo_jax.data.phantom import CLASSES as PHANTOMS
+from tomo_jax.data.pixels.finding import holds_volumes
+from tomo_jax.data.pixels.scans import LOOP_FRAMES
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.tfds.layout import find_prepared
-from tomo_jax.errors import UserError, listing
+from tomo_jax.errors import Faults, UserError, listing
 
 DISTRIBUTIONS = {
     "heart": fush2.distribution("heart"),
@@ -61,7 +64,9 @@ def load_domain(task: str, root: Path, name: str, reading: Reading) -> Domain:
     if task == "custom" and not find_prepared(root, task, reading.view):
         raise UserError(f"{root} holds no output of `prepare`. Leave out --domain.")
     data = load_data_set(task, str(root), [name], reading)
-    if other := [key for key, value in data.reading.keys.items() if value != reading.keys[key]]:
+    if other := [
+        key for key, value in data.reading.keys.items() if value != reading.keys.get(key, value)
+    ]:
         raise UserError(f"{root} was prepared with another {listing(other)} than the run was.")
     return next(iter(data.domains.values()))
 
@@ -88,12 +93,26 @@ def _read_own_data(root: str | None, paths: Sequence[str | None], reading: Readi
         )
     if not paths[0]:
         raise UserError(f"Set --config.data.source to {LAYOUT}.")
-    domains = {
-        role: with_patient_splits(read_domain(Path(path), reading))
-        for role, path in zip(("source", "target"), paths, strict=False)
-        if path
+    faults, domains = Faults(), {}
+    if not reading.window:
+        reading = dataclasses.replace(reading, window=_window_like(Path(paths[0]), reading))
+    for role, path in zip(("source", "target"), paths, strict=False):
+        if path and (domain := faults.attempt(read_domain, Path(path), reading)):
+            domains[role] = domain
+    named = {
+        r: faults.attempt(with_patients, d, reading.patient_pattern) for r, d in domains.items()
     }
-    return DataSet("custom", domains, reading)
+    if reading.patient_pattern and all(named[role] is domains[role] for role in domains):
+        faults.add(f"data.patient_pattern matches the path of no labelled image in {paths[0]}.")
+    for role, domain in named.items():
+        split = with_splits(domain or domains[role], reading.split)
+        domains[role] = with_short_loops(split, reading.max_frames or LOOP_FRAMES)
+    return faults.or_result(DataSet("custom", domains, reading))
+
+
+def _window_like(source: Path, reading: Reading) -> str:
+    """DICOM is shown as the source is: like a volume, or like a picture from a viewer."""
+    return "stretch" if source.exists() and holds_volumes(root_of(source), reading) else "header"
 
 
 def _paper_domains(task: str, given: Sequence[str | None]) -> list[str]:

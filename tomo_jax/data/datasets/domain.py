@@ -1,9 +1,8 @@
 """One scanner's images and labels, and the domains of one data set."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from tomo_jax.data.labels.classes import require_known_classes
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
@@ -44,10 +43,6 @@ class Domain:
 
         splits = {split: [*map(rename, records)] for split, records in self.splits.items()}
         return dataclasses.replace(self, splits=splits)
-
-    def require_known_classes(self, classes: Sequence[str]) -> None:
-        for split, records in self.splits.items():
-            require_known_classes(records, classes, f"{self.origin} ({split})")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,76 +1,179 @@
 """Users' own domains, as they lie on disk."""
 
+import collections
+import dataclasses
 import logging
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tomo_jax.data.datasets.domain import SPLITS, UNSPLIT, Domain
-from tomo_jax.data.labels.coco import read_coco
-from tomo_jax.data.labels.mask_volumes import find_cases, label_cases
-from tomo_jax.data.pixels.finding import find_images, is_image, is_mask, list_files
+from tomo_jax.data.labels import yolo
+from tomo_jax.data.labels.box_files import FORMATS, LabelledSplit, files_of, read_box_files
+from tomo_jax.data.labels.locating import IMAGE_FOLDERS, Locator
+from tomo_jax.data.labels.mask_files import find_cases, label_cases
+from tomo_jax.data.pixels import naming
+from tomo_jax.data.pixels.finding import find_images, list_files, report_unused
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError, listing
+from tomo_jax.errors import Faults, UserError, listing
 
-LAYOUT = (
-    "a COCO file; a folder with train.json, val.json or test.json and the images in src/; or a "
-    "folder, or its train/, val/ and test/, with NAME_image.nii.gz and NAME_label.nii.gz"
-)
-_SPLIT_FOLDERS_LABELS = "annotations.json"
+LAYOUT = "images with COCO, YOLO, Pascal VOC, LabelMe or CSV labels, or with masks"
+PREDICTIONS = ("detections.json", "detections.csv")
+"""What `predict` writes is read as labels only where the user points at it."""
+_PLAIN_COCO = [
+    re.compile(r"(?i)(train|val|valid|test)\.json"),
+    re.compile(r"((?i:train|val|valid|test)/)?annotations\.json"),
+]
+_LABEL_FOLDER = re.compile(r"(?i)annotations?|labels?")
 log = logging.getLogger(__name__)
 
-_Labelled = tuple[list[Record], list[str]]
+_Splits = dict[str | None, LabelledSplit]
 
 
 def read_domain(path: Path, reading: Reading) -> Domain:
-    """Reads the labels at a path. A folder with no label file has no splits."""
+    """Reads the labels of a folder, or one label file. A path with no labels has no splits."""
     if not path.exists():
         raise UserError(f"No such file or folder: {path}")
-    found = {split: set_ for split, set_ in _read_splits(path, reading).items() if any(set_)}
-    return Domain(
+    faults = Faults()
+    found = faults.attempt(_read_file if path.is_file() else _read_folder, path, reading) or {}
+    splits = _named(found, path)
+    domain = Domain(
         origin=str(path),
-        splits={split: records for split, (records, _) in found.items()},
-        classes={split: classes for split, (_, classes) in found.items()},
+        splits={split: records for split, (records, _) in splits.items()},
+        classes={split: classes for split, (_, classes) in splits.items()},
         expected=LAYOUT,
         find_unlabelled=lambda: _read_unlabelled(path, reading),
     )
+    return faults.or_result(domain)
 
 
-def _read_splits(path: Path, reading: Reading) -> dict[str, _Labelled]:
-    if path.is_file():
-        return {UNSPLIT: read_coco(path, _image_folder(path))}
-    if files := _entries(path, ".json"):
-        return {split: read_coco(file, _image_folder(path)) for split, file in files.items()}
-    folders = _entries(path) or {UNSPLIT: path}
-    return {split: _read_folder(folder, reading) for split, folder in folders.items()}
+def root_of(path: Path) -> Path:
+    """The folder that holds a domain's images, at any depth."""
+    if path.is_dir():
+        return path
+    folder = path.absolute().parent
+    for tools in (folder, folder.parent):  # As in annotations/ and labels/train/.
+        holds_images = any(
+            _is_scan(entry) or entry.name in IMAGE_FOLDERS for entry in tools.iterdir()
+        )
+        if _LABEL_FOLDER.fullmatch(tools.name) and not holds_images:
+            return tools.parent
+    return path.parent
 
 
-def _read_folder(folder: Path, reading: Reading) -> _Labelled:
-    if (folder / _SPLIT_FOLDERS_LABELS).is_file():
-        return read_coco(folder / _SPLIT_FOLDERS_LABELS, _image_folder(folder))
-    names = list_files(folder)
-    if not any(map(is_mask, names)):
-        return [], []
-    return label_cases(find_cases(folder, names, reading), reading)
+def _is_scan(path: Path) -> bool:
+    return naming.suffix_of(path.name) not in ("", *naming.LABELS)
+
+
+def _wanted_formats(reading: Reading) -> list[str]:
+    return reading.label_format.replace(",", " ").split()
+
+
+def _read_file(path: Path, reading: Reading) -> _Splits:
+    if _is_scan(path) or (not naming.suffix_of(path.name) and not reading.label_format):
+        return {}
+    if yolo.is_legend(path):
+        return _read_folder(
+            path.parent, dataclasses.replace(reading, label_format="yolo"), path.name
+        )
+    allowed = [name for name in _wanted_formats(reading) if name in FORMATS]
+    by_suffix = [n for n in allowed or FORMATS if path.name.lower().endswith(FORMATS[n].suffixes)]
+    recognised = [name for name in allowed or FORMATS if FORMATS[name].recognises(path)]
+    if not (candidates := recognised + by_suffix + allowed):
+        raise UserError(f"{path} is of no known format. Expected {LAYOUT}.")
+    root = root_of(path)
+    names, name = list_files(root), path.absolute().relative_to(root.absolute()).as_posix()
+    legends = [n for n in names if candidates[0] == "yolo" and yolo.is_legend(root / n)]
+    locator = Locator(root, naming.sort_files(names).scans)
+    return read_box_files(candidates[0], [name], legends, locator, reading, alone=True)
+
+
+def _read_folder(root: Path, reading: Reading, legend: str = "") -> _Splits:
+    names = list_files(root)
+    files = naming.sort_files(names)
+    texts = [n for n in names if naming.suffix_of(n) in naming.LABELS or n.endswith(".labels")]
+    if legend:
+        texts = [n for n in texts if n == legend or not yolo.is_legend(root / n)]
+    if PREDICTIONS[0] in texts and not any(map(naming.suffix_of, files.scans)):
+        return _read_file(root / PREDICTIONS[0], reading)
+    texts = [name for name in texts if name.rpartition("/")[2] not in PREDICTIONS]
+    chosen, label_files = _choose_format(root, texts, bool(files.masks), _wanted_formats(reading))
+    if chosen == "masks":
+        return _read_masks(root, report_unused(root, files), reading)
+    if not chosen:
+        return {}
+    return read_box_files(chosen, label_files, texts, Locator(root, files.scans), reading)
+
+
+def _choose_format(
+    root: Path, texts: Sequence[str], has_masks: bool, wanted: list[str]
+) -> tuple[str | None, list[str]]:
+    """Boxes win over masks. Two formats of boxes need the user's word."""
+    for pattern in _PLAIN_COCO if wanted[:1] in ([], ["coco"]) else ():
+        plain = [name for name in texts if pattern.fullmatch(name)]
+        if plain and not all(FORMATS["labelme"].recognises(root / name) for name in plain):
+            return "coco", plain
+    found = {name: files for name in FORMATS if (files := [*files_of(name, root, texts)])}
+    if "labelme" in found and {*found.get("coco", ())} <= {*found["labelme"]}:
+        found.pop("coco", None)  # The label of an image called test.png.
+    found |= {"masks": []} if has_masks else {}
+    choices = [name for name in wanted if name in found][:1] if wanted else list(found)
+    if len({*choices} - {"masks"}) > 1 or (found and not choices):
+        kinds = (f"{name} ({files[0]})" if files else name for name, files in found.items())
+        raise UserError(
+            f"{root} has labels as {listing(kinds, 6, ' and ')}. Choose with "
+            f"--config.data.label_format={next(iter(found))}; `a,b` gives two domains' formats."
+        )
+    return (choices[0], found[choices[0]]) if choices else (None, [])
+
+
+def _read_masks(root: Path, files: naming.Sorted, reading: Reading) -> _Splits:
+    faults, by_split = Faults(), collections.defaultdict(list)
+    for case in faults.attempt(find_cases, root, files, reading) or ():
+        split, patient = naming.split_of_folders(case.scan.name), case.scan.patient
+        if split and patient and naming.split_of_folders(patient) == split:
+            # A volume's patient is its name, which `check` compares between the splits.
+            parts = (p for p in patient.split("/") if not naming.split_of_folders(f"{p}/"))
+            case = case.changed(patient="/".join(parts))
+        by_split[split].append(case)
+    splits = {}
+    for split, cases in by_split.items():
+        if any(case.mask or case.slice_masks for case in cases):
+            splits[split] = LabelledSplit(*faults.attempt(label_cases, cases, reading) or ([], []))
+    return faults.or_result(splits)
+
+
+def _named(found: _Splits, path: Path) -> dict[str, LabelledSplit]:
+    """One file that is called val.json is still a whole set, and a folder's rest is its train."""
+    splits = {split: found[split] for split in SPLITS if any(found.get(split, ()))}
+    rest = found.get(None, LabelledSplit([], []))
+    if path.is_file() and len(splits) == 1 and not rest.records and not yolo.is_legend(path):
+        return {UNSPLIT: next(iter(splits.values()))}
+    if not rest.records:
+        return splits
+    if "train" not in splits:
+        return {"train" if splits else UNSPLIT: rest, **splits}
+    log.warning(
+        "%d labelled images in %s belong to no split, and are left out: %s.",
+        *(len(rest.records), path, listing((record.name for record in rest.records), 3)),
+    )
+    return splits
 
 
 def _read_unlabelled(path: Path, reading: Reading) -> list[Record]:
     """Every image of the domain, or of its train folder. Opens no label file."""
-    if path.is_dir() and len(folders := _entries(path)) > 1 and "train" in folders:
-        path = folders["train"]
-    folder = _image_folder(path)
-    if path.is_dir() and folder != path:
-        beside = [name for name in list_files(path, skip=folder.name) if is_image(name)]
-        if beside:
+    if path.is_file() and naming.suffix_of(path.name) not in naming.LABELS:
+        return find_images(path, reading)
+    root = root_of(path)
+    inner = (entry for entry in sorted(root.iterdir()) if entry.is_dir())
+    folders = {naming.split_of_folders(f"{entry.name}/"): entry for entry in inner}
+    is_whole_set = path.is_dir() or yolo.is_legend(path)
+    if is_whole_set and "train" in folders and folders.keys() & {"val", "test"}:
+        root = folders["train"]
+    folder = next((root / name for name in IMAGE_FOLDERS if (root / name).is_dir()), root)
+    if path.is_dir() and folder != root:
+        scans = naming.sort_files(list_files(root)).scans
+        if beside := [n for n in scans if naming.suffix_of(n) and n.split("/")[0] != folder.name]:
             log.warning("Only the images in %s are used, and not %s.", folder, listing(beside, 3))
     return find_images(folder, reading)
-
-
-def _entries(folder: Path, suffix: str = "") -> dict[str, Path]:
-    """The files that are named after splits, in any case; with no suffix, the folders."""
-    present = {e.name.lower(): e for e in sorted(folder.iterdir()) if e.is_dir() != bool(suffix)}
-    return {split: present[split + suffix] for split in SPLITS if split + suffix in present}
-
-
-def _image_folder(path: Path) -> Path:
-    folder = path.parent if path.is_file() else path
-    return next((folder / name for name in ("src", "images") if (folder / name).is_dir()), folder)

@@ -10,9 +10,10 @@ from tomo_jax.data.datasets import pnp_release
 from tomo_jax.data.datasets.distribution import Distribution
 from tomo_jax.data.datasets.domain import Domain
 from tomo_jax.data.datasets.splits import by_split, split_patients
-from tomo_jax.data.labels.mask_volumes import Case, find_cases, label_cases, read_mask
+from tomo_jax.data.labels.mask_files import Case, find_cases, label_cases, read_mask
 from tomo_jax.data.pixels.finding import list_files
 from tomo_jax.data.pixels.frames import Spool
+from tomo_jax.data.pixels.naming import sort_files
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
@@ -32,12 +33,12 @@ def _read(root: Path, modality: str, reading: Reading) -> Domain | None:
     if prepared := pnp_release.read(root, names, modality, reading):
         return prepared
     raw = re.compile(rf"(?i)(?:.*/)?{modality}_train_(\d+)_(image|label)\.nii(\.gz)?")
-    found = find_cases(root, [name for name in names if raw.fullmatch(name)], reading)
-    cases = [case._replace(patient=raw.sub(r"\1", case.name)) for case in found]
+    found = find_cases(root, sort_files(filter(raw.fullmatch, names)), reading)
+    cases = [case.changed(patient=raw.sub(r"\1", case.scan.name)) for case in found]
     if not cases:
         return None
     if reading.crop_to_heart:
-        cases = [_cropped(case, reading) for case in cases]
+        cases = [_cropped(case) for case in cases]
     split_of = split_patients((case.patient for case in cases), _TESTED[modality])
     records, classes = label_cases(cases, reading)
 
@@ -55,8 +56,8 @@ def _read(root: Path, modality: str, reading: Reading) -> Domain | None:
     )
 
 
-def _cropped(case: Case, reading: Reading) -> Case:
-    heart = read_mask(case, reading) != 0 if case.mask else np.zeros(0, bool)
+def _cropped(case: Case) -> Case:
+    heart = read_mask(case) != 0 if case.mask else np.zeros(0, bool)
     if not heart.any():
         raise UserError(f"data.crop_to_heart needs a mask that shows the heart: {case.volume.path}")
     crop = []
@@ -64,7 +65,7 @@ def _cropped(case: Case, reading: Reading) -> Case:
         first, last = np.flatnonzero(heart.any(others))[[0, -1]].tolist()
         margin = round(_CROP_MARGIN * (last + 1 - first))
         crop.append(slice(max(first - margin, 0), last + 1 + margin))
-    return case._replace(volume=dataclasses.replace(case.volume, crop=tuple(crop)))
+    return case.changed(source=dataclasses.replace(case.volume, crop=tuple(crop)))
 
 
 DISTRIBUTION = Distribution(

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from tomo_jax.data.datasets.domain import Domain
-from tomo_jax.data.labels.mask_volumes import Case, label_cases
+from tomo_jax.data.labels.mask_files import Case, label_cases
 from tomo_jax.data.labels.masks import MaskReader
-from tomo_jax.data.loading import all_or_faults
 from tomo_jax.data.pixels.frames import Decoded, Frame, FrameFile, Spool
-from tomo_jax.data.pixels.volumes import PNP_WINDOWS, Volume, to_grey
+from tomo_jax.data.pixels.grey import to_grey
+from tomo_jax.data.pixels.scans import Scan
+from tomo_jax.data.pixels.volumes import PNP_WINDOWS, Volume
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
+from tomo_jax.data.threads import all_or_faults
 from tomo_jax.errors import UserError
 
 _SHAPE = (256, 256, 3)
@@ -56,11 +58,11 @@ def read(root: Path, names: Sequence[str], modality: str, reading: Reading) -> D
 
 
 def _pixels(path: Path, modality: str, spool: Spool) -> Frame:
-    def decode() -> list[Decoded]:
+    def decode(_: Sequence[int]) -> list[Decoded]:
         values = _middle(path, "data_vol")
-        return [Decoded(0, to_grey(values, PNP_WINDOWS[modality]), values)]
+        return [Decoded(to_grey(values, PNP_WINDOWS[modality]), values)]
 
-    return Frame(FrameFile(path, decode, spool), 0)
+    return Frame(FrameFile(path, decode, [0], spool), 0)
 
 
 def _middle(path: Path, key: str) -> np.ndarray:
@@ -79,7 +81,7 @@ def _test_cases(root: Path, names: Sequence[str], modality: str, reading: Readin
     files = {(m[1].lower(), m[2]): m[0] for m in map(pattern.fullmatch, names) if m}
     masks = {id_: root / name for (kind, id_), name in files.items() if kind == "gth"}
     return [
-        Case(name, id_, Volume.open(root / name, reading), masks.get(id_))
+        Case(Scan(name, Volume.open(root / name, reading), id_), masks.get(id_))
         for (kind, id_), name in files.items()
         if kind == "image"
     ]

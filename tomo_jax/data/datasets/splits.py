@@ -1,14 +1,20 @@
-"""Splits for data that comes without them."""
+"""Patients and splits, for data that comes without them."""
 
+import collections
 import dataclasses
 import hashlib
+import itertools
+import logging
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tomo_jax.data.datasets.domain import SPLITS, UNSPLIT, Domain
-from tomo_jax.data.records import Record
+from tomo_jax.data.records import Record, evenly_spaced
+from tomo_jax.errors import UserError, listing
 
 _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
+log = logging.getLogger(__name__)
 
 
 def split_patients(patients: Iterable[str], tested: Collection[str] = ()) -> dict[str, str]:
@@ -34,12 +40,70 @@ def by_split(records: Iterable[Record], split_of: Mapping[str, str]) -> dict[str
     return {split: records for split, records in splits.items() if records}
 
 
-def with_patient_splits(domain: Domain) -> Domain:
-    """Splits a set that has no splits, if it names enough patients."""
+def with_patients(domain: Domain, pattern: str) -> Domain:
+    """Reads each labelled image's patient from its path. See `data.patient_pattern`."""
+    records = [record for split in domain.splits.values() for record in split]
+    matches = {
+        r.name: re.search(pattern, r.name.rpartition("/")[2]) or re.search(pattern, r.name)
+        for r in (records if pattern else ())
+    }
+    patients = {name: m[min(m.re.groups, 1)] for name, m in matches.items() if m}
+    if not patients:  # The pattern is for the other domain's names.
+        return domain
+    if others := [name for name in matches if not patients.get(name)]:
+        raise UserError(
+            f"data.patient_pattern finds no patient in {listing(others, 3)} in {domain.origin}."
+        )
+    splits = {
+        split: [dataclasses.replace(record, patient=patients[record.name]) for record in records]
+        for split, records in domain.splits.items()
+    }
+    return dataclasses.replace(domain, splits=splits)
+
+
+def with_splits(domain: Domain, rule: str) -> Domain:
+    """Splits a set that has no splits, if it has enough independent parts. See `data.split`."""
     records = domain.splits.get(UNSPLIT, [])
-    patients = {record.patient for record in records}
-    if None in patients or len(patients) < len(SPLITS):
+    nameless = [record for record in records if record.patient is None]
+    if not records or rule == "none" or (nameless and rule == "patient"):
+        return domain
+    note = "The data came without splits, and was split 7:1:2 by patient, video or volume."
+    if nameless:
+        # Imported only now, since SciPy takes a while to load.
+        from tomo_jax.data.datasets.duplicates import near_duplicate_groups
+
+        firsts = (nameless[index].name for index in near_duplicate_groups(nameless))
+        records = [dataclasses.replace(r, patient=r.patient or next(firsts)) for r in records]
+        note = (
+            "The data names no patients, and was split by image, 7:1:2, with near-duplicates "
+            "together. A patient may be in two splits, which flatters the scores; "
+            "data.patient_pattern prevents it."
+        )
+    if len({record.group for record in records}) < len(SPLITS):
+        log.warning("%s has too few patients or distinct images to be split.", domain.origin)
         return domain
     splits = by_split(records, split_patients(record.group for record in records))
-    notes = *domain.notes, "The data came without splits, and was split 7:1:2 by patient."
-    return dataclasses.replace(domain, splits=splits, notes=notes)
+    return dataclasses.replace(domain, splits=splits, notes=(*domain.notes, note))
+
+
+def with_short_loops(domain: Domain, most: int) -> Domain:
+    """Thins the labelled frames of each loop that is trained on, so none outweighs the others."""
+    split = "train" if "train" in domain.splits else UNSPLIT
+    loops = collections.defaultdict(list)
+    for record in domain.splits.get(split, ()):
+        if record.in_loop:
+            loops[record.name].append(record.frame)
+    kept = {name: set(evenly_spaced(frames, most)) for name, frames in loops.items()}
+    if not (long := [name for name in loops if len(kept[name]) < len(loops[name])]):
+        return domain
+    log.info("Training on %d frames of each of %d longer loops (data.max_frames).", most, len(long))
+    records = [r for r in domain.splits[split] if not r.in_loop or r.frame in kept[r.name]]
+    return dataclasses.replace(domain, splits=domain.splits | {split: records})
+
+
+def shared_between_splits(domain: Domain) -> Iterator[tuple[str, str, list[str]]]:
+    """Pairs of splits, and the patients or files that are in both."""
+    groups = {split: {record.group for record in set_} for split, set_ in domain.splits.items()}
+    for first, second in itertools.combinations(groups, 2):
+        if shared := sorted(groups[first] & groups[second]):
+            yield first, second, shared

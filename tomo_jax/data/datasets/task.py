@@ -3,12 +3,18 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tomo_jax.data.datasets.domain import UNSPLIT, DataSet, Domain
-from tomo_jax.data.labels.classes import renamed_classes, require_mapped_classes_exist
+from tomo_jax.data.datasets.splits import shared_between_splits
+from tomo_jax.data.labels.classes import (
+    renamed_classes,
+    require_known_classes,
+    require_mapped_classes_exist,
+)
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record, without
+from tomo_jax.errors import Faults, UserError, listing
 
 _NO_TARGET = Domain("data.target", {}, {}, "data.target to be set")
 log = logging.getLogger(__name__)
@@ -39,10 +45,14 @@ class Task:
         names = source.classes.get("train") or source.classes.get(UNSPLIT, [])
         classes = renamed_classes(names, class_map)
         source, target = source.renamed(class_map), target.renamed(class_map)
-        source.require_known_classes(classes)
-        target.require_known_classes(classes)
-
-        unlabelled = target.find_unlabelled()
+        faults = Faults()
+        for domain in (source, target):
+            for split, records in domain.splits.items():
+                faults.attempt(
+                    require_known_classes, records, classes, f"{domain.origin} ({split})"
+                )
+        unlabelled = faults.attempt(target.find_unlabelled) or []
+        faults.or_result(None)
         # Two label files may share one folder of images.
         target_only = without(unlabelled, itertools.chain(*source.splits.values()))
         if unlabelled and not target_only:
@@ -53,7 +63,36 @@ class Task:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(self.source.notes + self.target.notes))
+        leaks = [
+            f"{len(shared)} of the {role}'s patients or files are in both {first} and {second}, "
+            "which flatters the scores. `check` names them."
+            for role, domain in (("source", self.source), ("target", self.target))
+            for first, second, shared in shared_between_splits(domain)
+        ]
+        return list(dict.fromkeys([*self.source.notes, *self.target.notes, *leaks]))
+
+    def training_records(self, role: str) -> list[Record]:
+        domain = self.source if role == "source" else self.target
+        if not any(record.class_names for record in domain.labelled("train")):
+            raise UserError(f"{domain.origin} has no box to train on.")
+        return domain.labelled("train")
+
+    def require_unlabelled(self) -> list[Record]:
+        if not self.unlabelled:
+            raise UserError(
+                "There is no target image to adapt on. Set --config.data.target to a folder of "
+                "images, or train with --config.method=source_only."
+            )
+        return self.unlabelled
+
+    def with_classes(self, classes: Sequence[str]) -> "Task":
+        """With the classes of a model that exists, in its order."""
+        if new := [name for name in self.classes if name not in classes]:
+            raise UserError(
+                f"The labels have the class {listing(new)}, which the run's model lacks: it has "
+                f"{listing(classes, 20)}. data.class_map renames or drops a class."
+            )
+        return dataclasses.replace(self, classes=tuple(classes))
 
     def without_held_out_target(self) -> "Task":
         """Leaves the files that the target's val and test splits draw on out of adaptation."""

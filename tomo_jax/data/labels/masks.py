@@ -2,11 +2,13 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
+from tomo_jax.data.pixels.images import COLOUR, mask_values
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Labels
 from tomo_jax.errors import UserError, listing
@@ -30,12 +32,13 @@ class MaskReader:
         names: dict[int, str] = {}
         for item in filter(str.strip, reading.mask_labels.split(",")):
             value, colon, name = (part.strip() for part in item.partition(":"))
-            if not (colon and value.isdecimal()) or int(value) in (0, *names):
+            number = _number(value)
+            if not colon or number in (0, *names):
                 raise UserError(
                     f"data.mask_labels: cannot use {item!r}. Name each value above 0 once, as in "
-                    "200:myocardium,500:lv."
+                    "200:myocardium,500:lv, or a colour as #ff0000:lv."
                 )
-            names[int(value)] = name
+            names[number] = name
         return cls(names, reading.stray_pixels)
 
     def __call__(self, mask: np.ndarray, file: str) -> Labels:
@@ -64,11 +67,11 @@ class MaskReader:
         if self.names and (unnamed := sorted(self.seen.keys() - self.names.keys())):
             log.warning(
                 "Mask values that data.mask_labels does not name are background: %s.",
-                listing(f"{value} (as in {self.seen[value]})" for value in unnamed),
+                listing(f"{_spelling(value)} (as in {self.seen[value]})" for value in unnamed),
             )
 
     def _name(self, value: int) -> str:
-        return self.names.get(value, "") if self.names else str(value)
+        return self.names.get(value, "") if self.names else _spelling(value)
 
     def _box(self, shape: np.ndarray) -> list[int]:
         pieces = cv2.connectedComponentsWithStats(np.ascontiguousarray(shape, np.uint8))[2][1:]
@@ -76,3 +79,14 @@ class MaskReader:
         if not len(pieces):
             return []
         return [*pieces[:, :2].min(0), *(pieces[:, :2] + pieces[:, 2:4]).max(0)]
+
+
+def _number(value: str) -> int:
+    """Zero if it is neither a whole number nor a colour."""
+    if not re.fullmatch(r"#[0-9a-fA-F]{6}", value):
+        return int(value) if value.isdecimal() else 0
+    return int(mask_values(np.frombuffer(bytes.fromhex(value[1:]), np.uint8)))
+
+
+def _spelling(value: int) -> str:
+    return f"#{value - COLOUR:06x}" if COLOUR <= value < 2 * COLOUR else str(value)

@@ -1,109 +1,153 @@
-"""Finds the scans below a folder."""
+"""Finds the scans below a folder, and opens each with its format's reader."""
 
+import collections
 import dataclasses
+import itertools
 import logging
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tomo_jax.data.pixels import naming
 from tomo_jax.data.pixels.frames import Spool
-from tomo_jax.data.pixels.images import ImageFile
+from tomo_jax.data.pixels.images import ImageFile, Pages
+from tomo_jax.data.pixels.scans import Scan
+from tomo_jax.data.pixels.videos import Video
 from tomo_jax.data.pixels.volumes import Volume
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
-from tomo_jax.errors import UserError, listing
+from tomo_jax.data.threads import successes
+from tomo_jax.errors import Faults, UserError, listing
 
 OVERLAY_MARKER = ".tomo_jax_overlays"
 """Marks a folder of drawn boxes, which must never be taken for scans: they may show labels."""
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
-_UNREAD_SUFFIXES = (".bmp", ".tif", ".tiff", ".dcm", ".mp4", ".avi", ".webp")
-_MASK_WORD = r"labels?(?:tr|ts)?|masks?|segs?|segmentations?|gth?|manual|annotations?"
-_NIFTI = re.compile(
-    rf"(?is)(?P<stem>.*?)(?:(?:^|[/_.-])(?:(?P<scan>image)|(?P<mask>{_MASK_WORD})))?\.nii(\.gz)?"
-)
-_IN_MASK_FOLDER = re.compile(rf"(?i)(^|/)({_MASK_WORD})/")
-_HAS_MASK_WORD = re.compile(rf"(?i)(?<![a-z])({_MASK_WORD})(?![a-z])[^/]*$")
+FORMATS = "PNG, JPEG, BMP, TIFF, DICOM, NIfTI, NRRD, MetaImage, MP4 or AVI"
+_UNREAD_SUFFIXES = (".webp", ".gif", ".heic", ".jp2", ".mkv", ".wmv", ".mpg", ".hdr", ".zip")
 log = logging.getLogger(__name__)
 
 
-def find_images(
-    path: Path, reading: Reading, on_fault: Callable[[UserError], None] | None = None
-) -> list[Record]:
-    """Unlabelled records, in a stable order, for one file or all scans below a folder.
+def find_images(path: Path, reading: Reading) -> list[Record]:
+    """Unlabelled records to train on, in a stable order, from a file or all below a folder."""
+    faults, spool = Faults(), Spool()
+    records = []
+    for scan in find_scans(path, reading, faults):
+        if isinstance(scan.source, Volume) and naming.suffix_of(scan.name) in naming.VOLUMES:
+            doubted = not naming.is_called_image(scan.name)
+            source = dataclasses.replace(scan.source, may_be_mask=doubted)
+            scan = dataclasses.replace(scan, source=source)
+        records += scan.records(scan.spread(reading.max_frames), spool)
+    return faults.or_result(records)
 
-    With `on_fault`, which gets the errors of unreadable headers, the records are for prediction.
-    Without, they are for training: errors are raised, and so is one for a mask of another name.
-    """
+
+def find_scans(path: Path, reading: Reading, faults: Faults) -> list[Scan]:
+    """One file, or all below a folder but the masks. Unreadable headers add to `faults`."""
     if not path.exists():
         raise UserError(f"No such file or folder: {path}")
-    folder, names = (path.parent, [path.name]) if path.is_file() else (path, _scans_in(path))
-    records, spool = [], Spool()
-    for name in names:
-        if not (nifti := _NIFTI.fullmatch(name)):
-            records.append(Record(name, ImageFile(folder / name)))
-            continue
-        try:
-            volume = Volume.open(folder / name, reading)
-            volume = dataclasses.replace(volume, may_be_mask=not (on_fault or nifti["scan"]))
-            records += volume.records(name, case_of(name), volume.spread(reading.max_frames), spool)
-        except UserError as fault:
-            if not on_fault:
-                raise
-            on_fault(fault)
-    return records
-
-
-def _scans_in(folder: Path) -> list[str]:
-    files = list_files(folder)
-    names = [name for name in files if is_image(name) or is_volume(name)]
-    report_likely_masks(folder, files)
-    if not names:
-        raise UserError(f"{folder} holds no PNG, JPEG or NIfTI image.")
-    if others := [name for name in files if name.lower().endswith(_UNREAD_SUFFIXES)]:
-        log.warning(
-            "Only PNG, JPEG and NIfTI are read. Passed over in %s: %s.", folder, listing(others, 3)
+    if path.is_file():
+        folder, names = path.parent, [path.name]
+    else:
+        folder, names = path, report_unused(path, naming.sort_files(list_files(path))).scans
+    known = len(faults.messages)
+    scans = open_scans(folder, names, reading, faults)
+    if not scans and len(faults.messages) == known:
+        chosen = " that data.modality and data.series choose" * bool(
+            reading.modality + reading.series
         )
-    return names
+        raise UserError(f"{path} holds no {FORMATS} image{chosen}.")
+    return scans
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
+def holds_volumes(root: Path, reading: Reading) -> bool:
+    names = naming.sort_files(list_files(root)).scans
+    if any(naming.suffix_of(name) in naming.VOLUMES for name in names):
+        return True
+    dicom = (n for n in names if naming.suffix_of(n) in ("", *naming.DICOM) and _is_dicom(root / n))
+    folders = itertools.groupby(dicom, lambda name: name.rpartition("/")[0])
+    scans = (
+        _open_dicom(root, [*own], reading, Faults(), collections.Counter()) for _, own in folders
+    )
+    return any(isinstance(scan.source, Volume) for each in scans for scan in each)
 
 
-def is_volume(name: str) -> bool:
-    """Whether a NIfTI file is a scan. A mask that passed for one would leak its labels."""
-    match = _NIFTI.fullmatch(name)
-    if not match or _IN_MASK_FOLDER.search(name):
-        return False
-    return bool(match["scan"]) or not _HAS_MASK_WORD.search(name)
-
-
-def report_likely_masks(folder: Path, names: Iterable[str]) -> None:
-    """Warns of the NIfTI files that are used neither as scans nor as their masks."""
-    if unused := [n for n in names if _NIFTI.fullmatch(n) and not (is_volume(n) or is_mask(n))]:
+def report_unused(folder: Path, files: naming.Sorted) -> naming.Sorted:
+    if files.unused:
         log.warning(
             "Passed over %d files in %s whose names or folders suggest masks: %s.",
-            *(len(unused), folder, listing(unused, 3)),
+            *(len(files.unused), folder, listing(files.unused, 3)),
         )
+    if others := [name for name in files.scans if name.lower().endswith(_UNREAD_SUFFIXES)]:
+        log.warning("Only %s is read. Passed over in %s: %s.", FORMATS, folder, listing(others, 3))
+    return files
 
 
-def is_mask(name: str) -> bool:
-    """Whether a NIfTI file is named as the mask of the scan beside it."""
-    match = _NIFTI.fullmatch(name)
-    return bool(match and match["mask"])
+def open_scans(root: Path, names: Iterable[str], reading: Reading, faults: Faults) -> list[Scan]:
+    """Sorted by name. Files that hold no image are passed over."""
+    scans, with_headers, perhaps_dicom = [], [], []
+    for name in names:
+        suffix = naming.suffix_of(name)
+        if suffix in (".tif", ".tiff", *naming.VOLUMES, *naming.VIDEOS):
+            with_headers.append(name)
+        elif suffix in naming.IMAGES:
+            scans.append(Scan(name, ImageFile(root / name)))
+        else:
+            perhaps_dicom.append(name)
+    scans += successes(lambda name: _open(root, name, reading), with_headers, "Opening", faults)
+    if dicom := [name for name in perhaps_dicom if _is_dicom(root / name)]:
+        passed_over = collections.Counter[str]()
+        scans += _open_dicom(root, dicom, reading, faults, passed_over)
+        for reason, count in passed_over.items():
+            log.info("Passed over %d DICOM files %s in %s.", count, reason, root)
+    return sorted(scans, key=lambda scan: scan.name)
 
 
-def case_of(name: str) -> str:
-    """What a NIfTI scan's name shares with its mask's."""
-    return _NIFTI.sub(r"\g<stem>", name, count=1)
+def _open(root: Path, name: str, reading: Reading) -> Scan:
+    path, suffix = root / name, naming.suffix_of(name)
+    if suffix in naming.VOLUMES:
+        return Scan(name, Volume.open(path, reading), naming.case_of(name))
+    source = Video.open(path) if suffix in naming.VIDEOS else Pages.open(path)
+    if isinstance(source, Pages) and len(source) == 1:
+        return Scan(name, ImageFile(path))
+    return Scan(name, source, naming.case_of(name))
 
 
-def list_files(root: Path, skip: str = "") -> list[str]:
-    """The sorted relative paths below a folder, less hidden files and our own overlays.
+def _is_dicom(path: Path) -> bool:
+    if naming.suffix_of(path.name) in naming.DICOM:
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
 
-    `skip` names one of the root's own folders to leave out.
-    """
+
+def _open_dicom(
+    root: Path,
+    names: Sequence[str],
+    reading: Reading,
+    faults: Faults,
+    passed_over: collections.Counter[str],
+) -> Iterator[Scan]:
+    # Imported only now, since pydicom takes a quarter of a second to load.
+    from tomo_jax.data.pixels import dicom, dicom_series
+
+    name_of = {root / name: name for name in names}
+    by_folder = collections.defaultdict(list)
+    for header in successes(dicom.read_header, list(name_of), "Opening", faults, workers=0):
+        if not header:
+            passed_over["that are not images"] += 1
+        elif not dicom_series.is_chosen(header, reading):
+            passed_over["of another modality or series"] += 1
+        else:
+            by_folder[header.path.parent].append(header)
+    for series in itertools.chain(*map(dicom_series.in_series, by_folder.values())):
+        if source := faults.attempt(dicom_series.open_series, series, reading):
+            files = tuple(name_of[header.path] for header in series)
+            as_acquired = len(series) > 1 and isinstance(source, Volume) and source.axis == 2
+            patient = series[0].patient or (files[0] if len(source) > 1 else None)
+            yield Scan(files[0], source, patient, files if as_acquired else ())
+
+
+def list_files(root: Path, deep: bool = True) -> list[str]:
+    """The sorted relative paths below a folder, less hidden files and our own overlays."""
     names: list[str] = []
     entered = set()
     for folder, folders, files in os.walk(root, onerror=_raise, followlinks=True):
@@ -113,7 +157,7 @@ def list_files(root: Path, skip: str = "") -> list[str]:
             continue
         entered.add(here)
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        folders[:] = sorted(name for name in folders if _is_data(name) and prefix + name != skip)
+        folders[:] = sorted(name for name in folders if deep and _is_data(name))
         names += [prefix + name for name in files if _is_data(name)]
     return sorted(names)
 

@@ -41,10 +41,15 @@ class Plane:
         return cls(stored_size, swapped, (flip_x, flip_y), stretch)
 
     def view(self, stored: np.ndarray) -> np.ndarray:
-        """A [height, width] slice as it is viewed."""
-        turned = stored.T if self.swapped else stored
+        """An image, grey or in colour, as it is viewed."""
+        turned = stored.swapaxes(0, 1) if self.swapped else stored
         turned = turned[:: (-1) ** self.flips[1], :: (-1) ** self.flips[0]]
         return cv2.resize(np.ascontiguousarray(turned), self._view_sides.tolist())
+
+    @property
+    def view_size(self) -> tuple[int, int]:
+        width, height = self._view_sides.tolist()
+        return height, width
 
     def boxes_in_view(self, boxes: np.ndarray) -> np.ndarray:
         corners = boxes.reshape(-1, 2, 2)[..., :: (-1) ** self.swapped]

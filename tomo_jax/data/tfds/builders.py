@@ -18,11 +18,11 @@ import tensorflow_datasets as tfds
 
 from tomo_jax.data.datasets.catalogue import DISTRIBUTIONS, read_paper_data
 from tomo_jax.data.datasets.domain import DataSet
-from tomo_jax.data.loading import in_order
 from tomo_jax.data.pixels.images import encode
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.data.tfds.layout import PREPARED_FORMAT, UNLABELLED, place_digest, split_name
+from tomo_jax.data.threads import in_order
 from tomo_jax.progress import progress_bar
 
 # TFDS holds a whole shard in memory while it writes it.
@@ -127,7 +127,7 @@ def _describe(data: DataSet) -> dict[str, Any]:
         "view": data.reading.view,
         "synthetic": data.synthetic,
         "aliases": data.aliases,
-        "reading": dataclasses.asdict(data.reading),
+        "reading": data.reading.stored,
         "domains": domains,
     }
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -13,11 +12,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from tomo_jax.data.datasets.domain import DataSet, Domain
-from tomo_jax.data.loading import in_order
 from tomo_jax.data.pixels.images import decode_image
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Labels, Record
 from tomo_jax.data.tfds.layout import UNLABELLED, place_digest, read_metadata, split_name
+from tomo_jax.data.threads import in_order
 from tomo_jax.errors import UserError, listing
 from tomo_jax.progress import over_images
 
@@ -67,7 +66,7 @@ class PreparedImage:
         return f"record {self.index} of {self.split.where}"
 
     def read(self) -> np.ndarray:
-        return decode_image(io.BytesIO(self.split.example(self.index)["image"]), self)
+        return decode_image(self.split.example(self.index)["image"], self)
 
     def fingerprint(self) -> bytes:
         return self.digest

@@ -27,14 +27,15 @@ def prepare(data: DataSet, output: Path) -> Path:
     }
     data = dataclasses.replace(data, domains=domains)
     contents = {name: survey(records, workers=2) for name, records in sets_of(data).items()}
-    builder, reading = builder_for(data, output), dataclasses.asdict(data.reading)
+    builder, reading = builder_for(data, output), data.reading.stored
     folder = Path(builder.data_dir)
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder.parent / ".lock", blocking=False):
             if folder.exists():
                 stored = read_metadata(folder)
-                if (stored.get("contents"), stored.get("reading")) != (contents, reading):
+                before = reading | stored.get("reading", {})
+                if (stored.get("contents"), before) != (contents, reading):
                     raise UserError(f"{folder} holds other data. Choose another --output.")
                 log.info("%s already holds this data.", folder)
                 return folder

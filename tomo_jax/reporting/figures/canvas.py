@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,15 @@ from tomo_jax.runtime.files import replacing
 
 # Class names are the user's text, and must not be read as formulas.
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 10}
+# As text in an SVG, names are drawn with the reader's fonts, in any script.
+_STYLE |= {"svg.fonttype": "none"}
 
 
 @contextlib.contextmanager
 def drawing(path: Path, rows: int, columns: int, panel: tuple[float, float]) -> Iterator[Any]:
     """Yields [rows, columns] axes of the given width and height in inches, then saves them."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # One for each Chinese character.
         figure = Figure((columns * panel[0], rows * panel[1] + 0.6), layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False)
         with replacing(path) as partial:

@@ -31,9 +31,7 @@ def draw_detections(path: Path, methods: Mapping[str, Examples], classes: Sequen
             for row, image in enumerate(canvases):
                 show_image(axes[row, column], image)
                 own = boxes[boxes[:, 0] == row]
-                for box, colour in zip(own[:, 2:], colours(own[:, 1]), strict=True):
-                    outline = Rectangle(box[:2], *(box[2:] - box[:2]), fill=False, color=colour)
-                    axes[row, column].add_patch(outline)
+                show_boxes(axes[row, column], own[:, 2:], own[:, 1])
         add_class_legend(axes[0, 0].figure, classes)
 
 
@@ -41,3 +39,8 @@ def show_image(axes: Any, image: np.ndarray) -> None:
     """In the coordinates of boxes, where a pixel's corner is at its index."""
     axes.imshow(image, extent=(0, image.shape[1], image.shape[0], 0))
     axes.set_axis_off()
+
+
+def show_boxes(axes: Any, boxes: np.ndarray, labels: Any) -> None:
+    for box, colour in zip(boxes, colours(labels), strict=True):
+        axes.add_patch(Rectangle(box[:2], *(box[2:] - box[:2]), fill=False, color=colour))
