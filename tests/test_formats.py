@@ -11,7 +11,8 @@ import safetensors.numpy
 from flax import traverse_util
 
 import tomo_jax
-from scans import REPOSITORY, draw_scan, run_main
+from scans import REPOSITORY, draw_scan, edit_json, run_main
+from tomo_jax.data.datasets.catalogue import load_task
 from tomo_jax.evaluation.matches import Matches
 from tomo_jax.reporting.figures.detections import Examples
 from tomo_jax.reporting.figures.embedding import Embedding
@@ -76,7 +77,16 @@ def test_prepared_data_keeps_its_format(scans, tmp_path):
         "contents",
     }
     assert set(metadata["domains"]["target"]) == {"splits", "classes", "notes", "place"}
-    assert metadata["reading"] == json.loads((FORMAT_1 / "model/model.json").read_text())["reading"]
+    reading = json.loads((FORMAT_1 / "model/model.json").read_text())["reading"]
+    assert metadata["reading"] == reading | {"window": "header"}
+
+    edit_json(folder / "metadata.json", lambda d: d.update(reading=reading))  # As 0.1.0 wrote it.
+    assert run_main("prepare", "--config=custom", *paths, f"--output={tmp_path}") == 0
+    assert len(load_task("custom", str(tmp_path), None, None, "").unlabelled) == 20
+
+
+def test_a_format_1_run_is_never_split_by_image():
+    assert RunFolder(FORMAT_1).read_description()["config"]["data.split"] == "patient"
 
 
 def test_the_arrays_that_a_run_saves_keep_their_names():

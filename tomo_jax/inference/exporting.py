@@ -18,7 +18,7 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 def as_jax_export(card: ModelCard, variables: dict[str, Any]) -> bytes:
     """From one canvas to its boxes, labels and scores after suppression, weights included."""
-    find = functools.partial(best_boxes, _detector(card), card.decoding, variables)
+    find = functools.partial(best_boxes, _detector(card), card.decoding, jax.device_put(variables))
     program = jax.jit(lambda images: tuple(find(images)))
     with portable_operations(), _without_source_paths():
         return bytes(jax.export.export(program, platforms=PLATFORMS)(_canvas(card)).serialize())
@@ -28,8 +28,10 @@ def as_onnx(card: ModelCard, variables: dict[str, Any]) -> bytes:
     """From one canvas to every cell's box and class scores. Needs the extra `onnx`."""
     from jax2onnx import to_onnx
 
+    weights = jax.device_put(variables)
+
     def network(images: Any) -> tuple[Any, Any]:
-        boxes, scores = _detector(card).apply(variables, images)
+        boxes, scores = _detector(card).apply(weights, images)
         return boxes[:, :, 0], scores
 
     names: Any = {"input_names": ["images"], "output_names": ["boxes", "scores"]}
