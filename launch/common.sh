@@ -241,7 +241,7 @@ prepare_for_cloud() {
   check_cloud_arguments
   deadline=$(($(now) + $(seconds_in_hours "${option[max-hours]}")))
   scratch=$(mktemp -d) || exit
-  trap 'rm -rf "$scratch"' EXIT
+  trap 'trap "" INT; rm -rf "$scratch"' EXIT
   mkdir "$scratch/config"
   local index file
   for index in "${!arguments[@]}"; do

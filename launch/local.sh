@@ -63,7 +63,7 @@ any_running() {
 
 wait_at_most() {
   local end=$((SECONDS + $1))
-  while any_running && ((SECONDS <= end)); do pause; done
+  while any_running && ((SECONDS < end)); do pause; done
 }
 
 attempt() {

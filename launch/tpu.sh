@@ -190,7 +190,7 @@ follow_job() {
     fi
     if [[ $is_stopping ]] || ! job_status "${statuses[@]}"; then
       : "${give_up_at:=$((SECONDS + option[grace-seconds]))}"
-      ((SECONDS <= give_up_at)) || break
+      ((SECONDS < give_up_at)) || break
     fi
     pause
   done
