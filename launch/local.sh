@@ -28,7 +28,8 @@ running=()
 statuses=()
 
 free_port() {
-  "${option[python]}" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+  "${option[python]}" -c 'import socket
+print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
 }
 
 start_processes() {

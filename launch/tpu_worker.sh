@@ -68,7 +68,8 @@ report() {
   to=$(wc -c <job/log)
   echo "$to" >"job/read.$number"
   rm -f "job/read.$((number - 2))"
-  head -c "$to" job/log | tail -c "+$((from + 1))" | awk -v host="${HOSTNAME##*-}" '{ print "[" host "] " $0 }'
+  head -c "$to" job/log | tail -c "+$((from + 1))" |
+    awk -v host="${HOSTNAME##*-}" '{ print "[" host "] " $0 }'
 }
 
 stop() {

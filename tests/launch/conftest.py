@@ -20,7 +20,7 @@ SYSTEM_TOOLS = (
     "awk base64 bash cat cp dirname env grep gzip head id mkdir mktemp mv od rm sed setsid sleep "
     "tail tar tee timeout touch tr wc"
 )
-CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.01"]
+CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.005"]
 OPTIONS = {
     "local": ["--python=python"],
     "slurm": ["--python=python", "--nodes=2"],
@@ -122,10 +122,11 @@ class Stage:
             arguments = COMPARE if any(o.startswith("--parts") for o in options) else TRAIN
         self.spawn(LAUNCHERS / f"{launcher}.sh", *OPTIONS[launcher], *options, "--", *arguments)
 
-    def start_training(self, launcher, *options, then=(0, 0), processes=2):
-        self.plan(["train", "train"], then)
+    def start_training(self, launcher, *options, processes=2):
+        """Returns once the launcher follows a job that runs until SIGTERM; a restart finishes."""
+        self.plan(["train", "train"], [0, 0])
         self.start(launcher, *options)
-        self.wait_until(lambda: len(self.starts) == processes)
+        self.wait_until(lambda: self.output.count("speaks") == processes)
 
     def finish(self):
         """The exit status, once it is seen that nothing was left running."""

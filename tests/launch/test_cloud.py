@@ -72,17 +72,3 @@ def test_the_job_outlasts_a_launcher_that_is_offline(stage, launcher):
     assert stage.slices and not stage.saves
     stage.process.send_signal(signal.SIGHUP)
     assert stage.finish() == 129 and not stage.slices
-
-
-def test_parts_run_side_by_side_and_are_then_gathered(stage, launcher):
-    assert stage.run(launcher, "--parts=2") == 0 and not stage.slices
-    parts = [start["part"] for start in stage.starts]
-    assert sorted(parts[:4]) == ["1/2", "1/2", "2/2", "2/2"] and parts[4:] == [None, None]
-
-
-def test_sigterm_releases_every_part(stage, launcher):
-    stage.start_training(launcher, "--parts=2", processes=4)
-    assert len(stage.slices) == 2
-    stage.process.send_signal(signal.SIGTERM)
-    assert stage.finish() == 143 and len(stage.saves) == len(stage.starts) == 4
-    assert not stage.slices

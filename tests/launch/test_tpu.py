@@ -14,9 +14,10 @@ def test_a_preempted_slice_is_replaced_and_gets_the_scans_again(stage, file, sta
     assert [wanted <= set(call) for call in stage.calls("create")] == [True, True]
 
 
-def test_a_worker_that_the_platform_rebooted_counts_as_preempted(stage):
-    stage.start_training("tpu", "--grace-seconds=1")
-    stage.set_file(stage.slices[0] / "1/job/boot", "an earlier boot")
+def test_workers_that_the_platform_rebooted_count_as_preempted(stage):
+    stage.start_training("tpu")
+    for worker in list(stage.slices[0].glob("[01]")):
+        stage.set_file(worker / "job/boot", "an earlier boot")
     assert stage.finish() == 0 and len(stage.starts) == 4
 
 
@@ -33,7 +34,7 @@ def test_a_slice_that_failed_or_that_a_person_deletes_is_not_replaced(stage, sta
 
 def test_time_in_the_queue_counts(stage):
     stage.fault("queue")
-    stage.start("tpu", "--max-hours=2")
+    stage.start("tpu", "--max-hours=2.0")
     stage.wait_until(lambda: stage.slices)
     stage.pass_time(7200)
     assert stage.finish() == 124 and not stage.slices and not stage.calls("scp")
@@ -43,7 +44,6 @@ def test_time_in_the_queue_counts(stage):
 def test_dropped_connections_neither_start_the_job_twice_nor_lose_its_log(stage):
     stage.fault("dropped-ssh", times=2)
     stage.start_training("tpu")
-    stage.wait_until(lambda: stage.output.count("speaks") == 2)
     stage.fault("dropped-ssh", times=2)
     with (stage.slices[0] / "0/job/log").open("a") as log:
         log.write("a late line\n")
@@ -113,3 +113,11 @@ def test_a_slice_that_nobody_uses_deletes_itself_long_before_the_deadline(stage)
     stage.wait_until(lambda: len(stage.calls("list")) > 1)
     stage.power_off("launcher")
     stage.wait_until(lambda: stage.pass_time(600) or not stage.slices)
+
+
+def test_sigterm_releases_every_part(stage):
+    stage.start_training("tpu", "--parts=2", processes=4)
+    assert len(stage.slices) == 2
+    stage.process.terminate()
+    assert stage.finish() == 143 and len(stage.saves) == len(stage.starts) == 4
+    assert not stage.slices

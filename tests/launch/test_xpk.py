@@ -36,3 +36,9 @@ def test_a_config_too_large_for_a_command_is_refused(stage):
     (stage.folder / "home/large.py").write_bytes(os.urandom(100_000))
     assert stage.run("xpk", arguments=["--config=large.py", "--workdir=gs://bucket/run"]) == 2
     assert "too large" in stage.output and not stage.calls("create")
+
+
+def test_parts_run_side_by_side_and_are_then_gathered(stage):
+    assert stage.run("xpk", "--parts=2") == 0 and not stage.slices
+    parts = [start["part"] for start in stage.starts]
+    assert sorted(parts[:4]) == ["1/2", "1/2", "2/2", "2/2"] and parts[4:] == [None, None]

@@ -35,7 +35,7 @@ seen = {
 }
 record("starts", seen)
 wait_until(lambda: starts_of(1 - rank) > start)
-print(f"process {rank} speaks at start {start}", flush=True)
+os.write(1, f"process {rank} speaks at start {start}\n".encode())
 
 plans = json.loads((here() / "plan").read_text())
 plan = plans.get(part, plans["*"])
