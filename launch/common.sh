@@ -134,9 +134,16 @@ require_programs() {
 
 is_alive() { kill -0 "$1" 2>/dev/null; }
 
-# `wait`, but a trapped signal does not cut it short.
+# A trap runs only between commands, so every sleep is short.
+nap() {
+  local seconds=${option[poll-seconds]}
+  [[ $seconds == [0.]* ]] || seconds=0.5
+  sleep "$seconds"
+}
+
+# Polls, since a signal that interrupts `wait` can make bash lose the child and wait for ever.
 wait_for() {
-  while is_alive "$1"; do wait "$1"; done
+  while is_alive "$1"; do nap; done
   wait "$1"
 }
 
@@ -174,12 +181,12 @@ must_stop() {
   [[ $stop_status ]]
 }
 
-# Sleeps until the next poll, or until a signal.
+# Sleeps until the next poll; only briefly once it is time to stop.
 pause() {
-  sleep "${option[poll-seconds]}" &
-  wait $! || kill -KILL $! 2>/dev/null
-  wait $! 2>/dev/null
-  return 0
+  local whole_seconds=${option[poll-seconds]%.*}
+  local end=$((SECONDS + whole_seconds))
+  nap
+  while ((SECONDS < end)) && [[ ! $stop_status ]]; do nap; done
 }
 
 # The status of a job, from those of its processes. 75 and 143 are evidence of pre-emption, and
@@ -320,7 +327,7 @@ delete_owned() {
       owned=''
       return 0
     fi
-    pause
+    sleep "${option[poll-seconds]}"
   done
   cat "$scratch/$owned.deletion" >&2
   say "COULD NOT DELETE $owned, which may still cost money. Run: $(quote "$@")"
@@ -329,7 +336,7 @@ delete_owned() {
 
 # Supervises the job; or each part of it, side by side, and then the run that gathers them.
 supervise_parts() {
-  local part pid statuses=() pids=() count=${option[parts]}
+  local part pid running statuses=() pids=() count=${option[parts]}
   if ((count > 1)); then
     catch_signals
     for ((part = 1; part <= count; part++)); do
@@ -337,11 +344,12 @@ supervise_parts() {
       pids+=($!)
       ! is_dry_run || wait_for $!
     done
-    for pid in "${pids[@]}"; do
-      while is_alive "$pid" && [[ ! $stop_status ]]; do pause; done
+    while jobs -pr >"$scratch/parts" && [[ -s $scratch/parts ]]; do
+      mapfile -t running <"$scratch/parts"
+      # Again and again, since bash 5.2 drops a signal that comes while it parses $(…).
+      [[ ! $stop_status ]] || kill -TERM "${running[@]}" 2>/dev/null
+      nap
     done
-    # shellcheck disable=SC2046 # one word for each part that is still running
-    [[ ! $stop_status ]] || kill -TERM $(jobs -pr) 2>/dev/null
     for pid in "${pids[@]}"; do
       wait_for "$pid"
       statuses+=($?)

@@ -21,16 +21,17 @@ start() {
 }
 
 record() {
-  local slice=$1 poll_seconds=$2
+  local slice=$1
+  option[poll-seconds]=$2
   trap : TERM # At shutdown, outlive the program.
   install_and_run "${@:3}" &
   local program=$!
   echo $program >job/program
   while is_alive $program; do
     tell_watchdog "$slice"
-    sleep "$poll_seconds"
-  done &
-  wait_for $program
+    nap
+  done
+  wait $program
   echo $? >job/status.new
   mv job/status.new job/status
 }

@@ -20,7 +20,7 @@ SYSTEM_TOOLS = (
     "awk base64 bash cat cp dirname env grep gzip head id mkdir mktemp mv od rm sed setsid sleep "
     "tail tar tee timeout touch tr wc"
 )
-CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.005"]
+CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.01"]
 OPTIONS = {
     "local": ["--python=python"],
     "slurm": ["--python=python", "--nodes=2"],
@@ -73,6 +73,7 @@ class Stage:
 
     def __init__(self, folder, tools):
         self.folder = folder
+        self.signals_sent = 0
         for name in ("slices", "deleted", "jobs", "faults", "home", "tmp"):
             (folder / name).mkdir()
         shutil.copytree(tools, folder / "bin", symlinks=True)
@@ -139,8 +140,18 @@ class Stage:
         self.start(launcher, *options, arguments=arguments)
         return self.finish()
 
-    def press_ctrl_c(self):
-        os.killpg(self.process.pid, signal.SIGINT)
+    def interrupt(self, number=signal.SIGTERM):
+        """Signals the launcher, or as Ctrl-C does its whole group, until it has heard."""
+        send = os.killpg if number == signal.SIGINT else os.kill
+
+        def has_heard():
+            # bash 5.2 drops a signal that comes while it parses $(…), and says so.
+            if self.output.count("trap: line") >= self.signals_sent:
+                self.signals_sent += 1
+                send(self.process.pid, number)
+            return self.process.poll() is not None or "Deleting" in self.output
+
+        self.wait_until(has_heard)
 
     def send_signal(self, machine, number):
         shared.send(shared.processes(self.folder, machine), number)

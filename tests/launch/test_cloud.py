@@ -1,5 +1,7 @@
 """What holds for both cloud launchers."""
 
+import contextlib
+import os
 import signal
 
 import pytest
@@ -43,10 +45,12 @@ def test_hours_are_capped(stage, launcher):
 
 
 def test_ctrl_c_saves_and_releases_however_often_it_is_pressed(stage, launcher):
+    stage.fault("delete")
     stage.start_training(launcher)
-    stage.press_ctrl_c()
+    stage.interrupt(signal.SIGINT)
     stage.wait_until(lambda: stage.calls("delete"))
-    stage.press_ctrl_c()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(stage.process.pid, signal.SIGINT)
     assert stage.finish() == 130 and stage.saves == [0, 1] and not stage.slices
 
 
@@ -67,8 +71,8 @@ def test_what_was_created_is_deleted_despite_lost_answers(stage, launcher):
 
 def test_the_job_outlasts_a_launcher_that_is_offline(stage, launcher):
     stage.start_training(launcher)
-    stage.fault("offline", times=22 if launcher == "tpu" else 3)
+    stage.fault("offline", times=23 if launcher == "tpu" else 3)
     stage.wait_until(lambda: not stage.has_faults_left())
-    assert stage.slices and not stage.saves
-    stage.process.send_signal(signal.SIGHUP)
+    assert stage.slices and not stage.saves and "Deleting" not in stage.output
+    stage.interrupt(signal.SIGHUP)
     assert stage.finish() == 129 and not stage.slices

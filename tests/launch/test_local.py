@@ -1,5 +1,3 @@
-import signal
-
 import pytest
 
 
@@ -42,5 +40,5 @@ def test_restarts_are_capped(stage):
 
 def test_sigterm_lets_all_save_and_restarts_none(stage):
     stage.start_training("local")
-    stage.process.send_signal(signal.SIGTERM)
+    stage.interrupt()
     assert stage.finish() == 143 and stage.saves == [0, 1] and len(stage.starts) == 2

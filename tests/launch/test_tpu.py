@@ -32,6 +32,14 @@ def test_a_slice_that_failed_or_that_a_person_deletes_is_not_replaced(stage, sta
     assert stage.finish() == 69 and message in stage.output and len(stage.calls("create")) == 1
 
 
+def test_a_signal_cuts_a_long_pause_short(stage):
+    stage.fault("queue")
+    stage.start("tpu", "--poll-seconds=600")
+    stage.wait_until(lambda: len(stage.calls("list")) > 1)
+    stage.interrupt()
+    assert stage.finish() == 143 and not stage.slices
+
+
 def test_time_in_the_queue_counts(stage):
     stage.fault("queue")
     stage.start("tpu", "--max-hours=2.0")
@@ -48,7 +56,7 @@ def test_dropped_connections_neither_start_the_job_twice_nor_lose_its_log(stage)
     with (stage.slices[0] / "0/job/log").open("a") as log:
         log.write("a late line\n")
     stage.wait_until(lambda: "a late line" in stage.output and not stage.has_faults_left())
-    stage.process.terminate()
+    stage.interrupt()
     assert stage.finish() == 143 and len(stage.starts) == 2
 
 
@@ -118,6 +126,6 @@ def test_a_slice_that_nobody_uses_deletes_itself_long_before_the_deadline(stage)
 def test_sigterm_releases_every_part(stage):
     stage.start_training("tpu", "--parts=2", processes=4)
     assert len(stage.slices) == 2
-    stage.process.terminate()
+    stage.interrupt()
     assert stage.finish() == 143 and len(stage.saves) == len(stage.starts) == 4
     assert not stage.slices
