@@ -2,6 +2,7 @@
 
 import json
 import os
+import py_compile
 import shlex
 import shutil
 import signal
@@ -20,7 +21,7 @@ SYSTEM_TOOLS = (
     "awk base64 bash cat cp dirname env grep gzip head id mkdir mktemp mv od rm sed setsid sleep "
     "tail tar tee timeout touch tr wc"
 )
-CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.01"]
+CLOUD = ["--project=p", "--zone=z", "--accelerator=v5e-16", "--poll-seconds=0.015"]
 OPTIONS = {
     "local": ["--python=python"],
     "slurm": ["--python=python", "--nodes=2"],
@@ -44,8 +45,12 @@ def tools(tmp_path_factory):
         (folder / name).symlink_to(shutil.which(name))
     python = shlex.join([sys.executable, "-S"])
 
+    compiled = tmp_path_factory.mktemp("fakes")  # Each is started hundreds of times.
+    for source in FAKES.glob("*.py"):
+        py_compile.compile(source, compiled / f"{source.stem}.pyc", doraise=True)
+
     def fake(module, name):
-        return f'exec {python} {shlex.quote(str(FAKES / module))}.py {name} "$@"'
+        return f'exec {python} {shlex.quote(str(compiled / module))}.pyc {name} "$@"'
 
     scripts = {
         "gcloud": fake("gcloud", "gcloud"),

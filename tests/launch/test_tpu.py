@@ -84,6 +84,7 @@ def test_a_missing_ssh_key_is_found_before_a_slice_is_paid_for(stage):
 
 def test_a_slice_that_cannot_be_deleted_is_reported_with_the_command(stage):
     stage.fault("answer-lost")
+    stage.replace_tool("sleep", "")
     fake = (stage.folder / "bin/gcloud").read_text()
     stage.replace_tool(
         "gcloud", f"[[ $4 == delete ]] && touch down; [[ -e down ]] && exit 1\n{fake}"

@@ -1,8 +1,8 @@
 """gcloud, for slices of two workers, each of which is a folder. Flags are from version 588."""
 
+import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -37,7 +37,8 @@ def state_of(name):
 def run_on(name, rank, command):
     home = SLICES / name / str(rank)
     machine = on_machine(f"{name}.{rank}", FAKE_RANK=str(rank), HOME=str(home), TMPDIR=str(home))
-    return subprocess.run(["bash", "-c", command], cwd=home, env=machine).returncode
+    os.chdir(home)
+    return os.spawnvpe(os.P_WAIT, "bash", ["bash", "-c", command], machine)
 
 
 def create(words):
