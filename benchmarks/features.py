@@ -35,10 +35,10 @@ def time_run(settings: Settings, workdir: Path) -> dict[str, float]:
     run = Run.prepare(settings, RunFolder(workdir))
     state = jax.block_until_ready(run.trainer.sharded_init(run.devices)(None))
     write_model(run.folder.model, run.card, jax.device_get(state.averaged_variables))
-    checkpoints, times = Checkpoints(run.folder.checkpoints), [time.perf_counter()]
-    checkpoints.save(1, state, {})
+    checkpoints, times = Checkpoints(run.folder), [time.perf_counter()]
+    checkpoints.save(1, state := run.devices.to_host(state), {})
     times.append(time.perf_counter())
-    checkpoints.close()
+    checkpoints.wait()
     times.append(time.perf_counter())
     run.draw(Predictor.load(workdir), state)
     return {

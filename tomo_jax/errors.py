@@ -10,6 +10,10 @@ class UserError(Exception):
     """A fault in the user's input or set-up. The message names the cause and the fix."""
 
 
+class Interrupted(UserError):
+    """A signal stopped the run, after a checkpoint."""
+
+
 class SeveralFaults(UserError):
     """Its message has the first few."""
 

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from tomo_jax.commands import check, compare, evaluate, export, predict, prepare, train
+from tomo_jax.commands import check, compare, compile, evaluate, export, predict, prepare, train
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.errors import UserError
+from tomo_jax.runtime import cluster
 from tomo_jax.runtime.host import keep_compiled_programs
 from tomo_jax.runtime.memory import restart_with_huge_pages
+from tomo_jax.runtime.remote import as_given
 
 # A verb imports what it needs when it runs, which keeps `--help` quick.
 _VERBS = {
@@ -22,7 +24,9 @@ _VERBS = {
     "export": export,
     "prepare": prepare,
     "compare": compare,
+    "compile": compile,
 }
+_ON_EVERY_HOST = ("train", "evaluate", "compare")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,9 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         restart_with_huge_pages()
         keep_compiled_programs()
-        _VERBS[arguments.verb].run(arguments)
+        with cluster.joined():
+            if arguments.verb in _ON_EVERY_HOST or cluster.rank() == 0:
+                _VERBS[arguments.verb].run(arguments)
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(as_given(f"Error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -60,7 +66,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         )
     has_no_verb = bool(argv) and argv[0].startswith("--") and argv[0] != "--help"
     words, overrides = split_overrides(["train", *argv] if has_no_verb else argv)
-    arguments = parser.parse_args(words, argparse.Namespace(overrides=overrides))
+    arguments = parser.parse_args(words, argparse.Namespace(overrides=overrides, words=argv))
     allowed = overrides if "config" in arguments else getattr(arguments, "reading_keys", ())
     if refused := [key for key in overrides if key not in allowed]:
         parser.error(f"{arguments.verb} uses the run's own config, and takes no {refused[0]}")
@@ -70,7 +76,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        tqdm.write(level + record.getMessage(), file=sys.stderr)
+        tqdm.write(as_given(level + record.getMessage()), file=sys.stderr)
 
 
 def _show_our_log() -> None:

@@ -274,13 +274,13 @@ def test_labels_that_all_miss_their_images(scans, tmp_path, refused):
 
 
 @pytest.mark.slow
-def test_a_damaged_checkpoint_is_named_with_the_way_out(finished, tmp_path):
+def test_an_only_checkpoint_that_is_damaged_is_named(finished, tmp_path):
     run = shutil.copytree(finished[0], tmp_path / "run")
     for file in run.glob("checkpoints/20/state/ocdbt.process_0/d/*"):
         file.write_bytes(b"")
     failed = run_program(*finished[1].train_arguments(), f"--workdir={run}")
     assert failed.returncode == 1 and "Traceback" not in failed.stderr, failed.stderr[:3000]
-    assert "checkpoint 20" in failed.stderr and "the one before" in failed.stderr
+    assert "checkpoint 20" in failed.stderr and "No earlier one" in failed.stderr
 
 
 def test_a_model_whose_checkpoints_were_deleted_is_not_overwritten(finished, tmp_path, refused):

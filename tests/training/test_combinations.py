@@ -42,12 +42,16 @@ def combination(head, backbone, method):
     ("head", "backbone", "method"),
     list(itertools.starmap(combination, itertools.product(HEADS, BACKBONES, METHODS))),
 )
-def test_the_step_traces_to_the_methods_losses(shared_scans, head, backbone, method):
+def test_the_step_has_the_methods_losses_and_lowers_for_tpu_and_cuda(
+    shared_scans, head, backbone, method
+):
     changes = {"method": method, "model.head": head, "model.backbone": backbone}
     trainer = trainer_for(shared_scans, changes)
     (batch,) = pipeline_for(shared_scans, changes).batches(0, 1, 0)
     state = jax.eval_shape(trainer.init, None)
-    after, scalars = jax.eval_shape(trainer.step, state, batch)
+    traced = jax.jit(trainer.step).trace(state, batch)
+    after, scalars = traced.out_info
+    assert "callback" not in traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
     parts = TERMS | {"teacher": HEADS[head] & {"class", "objectness"}}
     on = {"detect": HEADS[head]} | {p: parts[p] for p in parts if METHODS[method][f"{p}.enabled"]}
     assert {name.partition("/")[0] for name in scalars} - {"loss", "train", "target"} == on.keys()

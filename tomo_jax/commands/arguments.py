@@ -2,25 +2,22 @@
 
 import argparse
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import TASKS
+from tomo_jax.config.rules import PATH
 from tomo_jax.config.settings import checked
 from tomo_jax.errors import UserError
 
 _PREFIX = "--config."
 
 
-def local_path(text: str) -> Path:
-    # pathlib would turn gs://bucket into a local folder named "gs:".
-    if not text or "://" in text:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
-    return Path(text).expanduser()
-
-
-run_path = local_path
+def place(text: str) -> str:
+    # pathlib would turn s3://bucket into a local folder named "s3:".
+    if not PATH.allows(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not {PATH.wording}")
+    return text
 
 
 def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:

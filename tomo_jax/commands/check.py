@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tomo_jax.commands.arguments import add_config, local_path
+from tomo_jax.commands.arguments import add_config, place
 from tomo_jax.errors import UserError, listing
+from tomo_jax.runtime import remote
 
 if TYPE_CHECKING:
     from tomo_jax.training.checkup import Checkup
@@ -19,30 +20,30 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--input", type=local_path, help="a folder or a label file")
+    what.add_argument("--input", type=place, help="a folder or a label file")
     add_config(parser, what)
-    parser.add_argument(
-        "--output", type=local_path, default="runs/check", help="default: runs/check"
-    )
+    parser.add_argument("--output", type=place, default="runs/check", help="default: runs/check")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.config.resolution import resolve
     from tomo_jax.config.settings import read_settings
 
-    lone = {"data.source": str(arguments.input)} if arguments.input else {}
+    lone = {"data.source": arguments.input} if arguments.input else {}
     settings = read_settings(arguments.config or "custom", arguments.overrides | lone)
     values = resolve(settings, devices=1, on_cpu=True)
 
     from tomo_jax.runtime.files import write_json
     from tomo_jax.training.checkup import check
 
+    output = remote.mirror(arguments.output)
     found = check(values, is_task=not lone)
     document = _document(found)
-    write_json(arguments.output / "check.json", document)
-    _draw(found, values, arguments.output / "pictures")
+    write_json(output / "check.json", document)
+    _draw(found, values, output / "pictures")
     print(_text(document, values["size"]))
-    log.info("Wrote check.json and pictures/ to %s.", arguments.output)
+    log.info("Wrote check.json and pictures/ to %s.", output)
+    remote.push(output)
     if found.blocking:
         raise UserError(f"Training would refuse this data: {found.blocking[0]}")
 

@@ -7,8 +7,10 @@ import logging
 from importlib import resources
 from typing import Any
 
-from tomo_jax.commands.arguments import local_path, run_path
-from tomo_jax.errors import UserError
+from tomo_jax.commands.arguments import place
+from tomo_jax.errors import Faults, UserError
+from tomo_jax.runtime import remote
+from tomo_jax.runtime.inputs import local_model
 
 EXPORT_FORMAT = 1
 log = logging.getLogger(__name__)
@@ -16,8 +18,8 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", type=run_path, required=True, help="the run folder, or an earlier export")
-    add("--output", type=local_path, required=True, help="a new or empty folder")
+    add("--workdir", type=place, required=True, help="the run folder, or an earlier export")
+    add("--output", type=place, required=True, help="a new or empty folder")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -28,11 +30,13 @@ def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.reporting.pages import write_page
     from tomo_jax.runtime.files import write_bytes, write_json
 
-    output, marker = arguments.output, arguments.output / "export.json"
+    output = remote.mirror(arguments.output)
+    marker = output / "export.json"
     card, variables = read_model(arguments.workdir)
-    if not marker.exists() and output.exists() and any(output.iterdir()):
+    present = remote.objects_below(output) or list(output.glob("*"))
+    if present and marker not in present:
         raise UserError(f"{output} holds other files. Choose a new or empty --output.")
-    sources = (arguments.workdir / name for name in ("results.json", marker.name))
+    sources = (local_model(arguments.workdir) / name for name in ("results.json", marker.name))
     results: dict[str, Any] = next(
         (json.loads(file.read_bytes()) for file in sources if file.exists()), {}
     )
@@ -40,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     notes = results.get("data_notes", [])
 
     log.info("Exporting %s.", card.summary)
+    faults = Faults()
     files = {
         "model.jax": as_jax_export(card, variables),
         "detect.py": resources.files("tomo_jax.inference").joinpath("standalone.py").read_bytes(),
@@ -48,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
         log.info("Only FCOS converts to ONNX.")
     elif not importlib.util.find_spec("jax2onnx"):
         log.info("For ONNX too, install tomo-jax with the extra `onnx`.")
-    else:
-        files["model.onnx"] = as_onnx(card, variables)
+    elif converted := faults.attempt(as_onnx, card, variables):
+        files["model.onnx"] = converted
 
     write_json(
         marker, {"format": EXPORT_FORMAT, "jax": jax.__version__, **scores, "data_notes": notes}
@@ -62,4 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
     write_page(
         output / "MODEL_CARD.md", "model_card.md", card=card, jax_version=jax.__version__, **facts
     )
+    remote.delete(file for file in present if file.name == "model.onnx" and not file.exists())
+    remote.push(output)
     log.info("Wrote %s. MODEL_CARD.md says how to run it.", output)
+    faults.or_result(None)

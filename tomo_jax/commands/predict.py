@@ -4,18 +4,20 @@ import argparse
 import logging
 from collections.abc import Iterator
 
-from tomo_jax.commands.arguments import add_reading_keys, local_path, reading_keys, run_path
+from tomo_jax.commands.arguments import add_reading_keys, place, reading_keys
 from tomo_jax.errors import Faults, UserError
 from tomo_jax.progress import over_images
+from tomo_jax.runtime import remote
+from tomo_jax.runtime.inputs import local_scans
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--workdir", type=run_path, required=True, help="the run folder, or an export")
-    add("--input", type=local_path, required=True, help="a file or a folder")
-    add("--output", type=local_path, required=True, help="the folder for detections and overlays")
+    add("--workdir", type=place, required=True, help="the run folder, or an export")
+    add("--input", type=place, required=True, help="a file or a folder")
+    add("--output", type=place, required=True, help="the folder for detections and overlays")
     add("--threshold", type=_share, help="the least score; default: the model's own")
     add("--no-overlays", action="store_true", help="write no pictures, which is faster")
     add_reading_keys(parser, "modality", "series", "slice_axis", "window")
@@ -29,9 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.reporting.overlays import overlay_folder, write_overlay
 
     predictor = Predictor.load(arguments.workdir)
-    card, output, faults = predictor.card, arguments.output, Faults()
+    card, output, faults = predictor.card, remote.mirror(arguments.output), Faults()
+    scanned = local_scans(arguments.input)
     threshold = card.threshold if arguments.threshold is None else arguments.threshold
-    scans = find_scans(arguments.input, card.reading.changed(reading_keys(arguments)), faults)
+    scans = find_scans(scanned, card.reading.changed(reading_keys(arguments)), faults)
     for message in faults.messages:
         log.error("%s", message)
     output.mkdir(parents=True, exist_ok=True)
@@ -68,14 +71,15 @@ def run(arguments: argparse.Namespace) -> None:
             else:
                 yield result
 
-    folder = arguments.input if arguments.input.is_dir() else arguments.input.parent
+    folder = scanned if scanned.is_dir() else scanned.parent
     info = {
         "description": card.summary,
         "threshold": threshold,
-        "image_folder": str(folder.resolve()),
+        "image_folder": remote.as_given(str(folder.resolve())),
     }
     if count := write_results(output, results(), card.classes, info):
         log.info("Wrote the detections of %d images to %s.", count, output)
+    remote.push(output)
     if faults.messages:
         raise UserError(f"{len(faults.messages)} of the files failed; see above.")
 

@@ -3,14 +3,16 @@
 import argparse
 import logging
 
-from tomo_jax.commands.arguments import add_config, local_path
+from tomo_jax.commands.arguments import add_config, place
+from tomo_jax.runtime import remote
+from tomo_jax.runtime.inputs import local_data
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
-    parser.add_argument("--output", type=local_path, required=True, help="the TFDS data folder")
+    parser.add_argument("--output", type=place, required=True, help="the TFDS data folder")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,8 +31,14 @@ def run(arguments: argparse.Namespace) -> None:
     from tomo_jax.data.reading import Reading
     from tomo_jax.data.tfds.preparing import prepare
 
-    data = load_data_set(task, root, (source, target), Reading.of(task, settings))
+    data = load_data_set(
+        task, local_data(root), [*map(local_data, (source, target))], Reading.of(task, settings)
+    )
     data.reading.require_as_set(settings)
     Task.of(data, parse_class_map(class_map))  # Refuses now what training would refuse later.
-    folder = prepare(data, arguments.output)
+    output = remote.mirror(arguments.output)
+    remote.pull(output)  # A copy that is there already must not be replaced.
+    folder = prepare(data, output)
+    remote.push(folder, lambda file: file.name != "dataset_info.json")
+    remote.push(folder)  # That file marks a copy as whole.
     log.info("Prepared. Train from the copy with --config.data.root=%s", folder)

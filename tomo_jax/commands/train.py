@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
-from tomo_jax.commands.arguments import add_config, local_path
+from tomo_jax.commands.arguments import add_config, place
+from tomo_jax.runtime.remote import mirror
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
-    parser.add_argument("--workdir", type=local_path, help="default: runs/CONFIG-METHOD")
+    parser.add_argument("--workdir", type=place, help="default: runs/CONFIG-METHOD")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -17,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     settings = read_settings(arguments.config, arguments.overrides)
     method = settings.get("method", KEYS["method"].default)
-    workdir = arguments.workdir or Path("runs", f"{Path(arguments.config).stem}-{method}")
+    workdir = mirror(arguments.workdir or f"runs/{Path(arguments.config).stem}-{method}")
 
     # Imported only now, so that a mistake in the config is reported at once.
     from tomo_jax.runtime.run_folder import RunFolder

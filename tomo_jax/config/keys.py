@@ -126,6 +126,12 @@ KEYS: dict[str, Key] = {
     "train.precision": Key(
         one_of("auto", "float32", "bfloat16"), "auto",
         "`auto` is bfloat16, except on a CPU that has no unit for it."),
+    "train.accumulation": Key(
+        whole(1, 1024), 1, "Parts in which a batch passes through the network.", local=True),
+    "train.remat": Key(
+        SWITCH, False, "Recompute activations in the backward pass, to save memory.", local=True),
+    "train.shard_state": Key(
+        SWITCH, False, "Split weights and optimiser state over the devices.", local=True),
     "train.max_skipped": Key(
         whole(1), 20, "Non-finite steps in a row that stop the run.", local=True),
     "train.log_every": Key(whole(1), 20, "Steps between logged scalars.", local=True),

@@ -9,6 +9,7 @@ from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 
 _MOST_DEFAULT_WORKERS = 8
+_LONGEST_WARMUP = 0.3
 
 
 def resolve(
@@ -25,7 +26,8 @@ def resolve(
     presets = {"size": size, **SIZES[size], **TASKS[values["data.task"]]}
     # A method of the user's own comes with all of its switches set.
     presets |= METHODS.get(values["method"], {})
-    presets["train.batch_size"] = math.ceil(presets["train.batch_size"] / devices) * devices
+    parts = devices * values["train.accumulation"]
+    presets["train.batch_size"] = math.ceil(presets["train.batch_size"] / parts) * parts
     # On a CPU the step needs the cores; one thread keeps up with it.
     presets["data.workers"] = 1 if on_cpu else min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS)
     if values["model.weights"] == "none":
@@ -33,12 +35,25 @@ def resolve(
     presets |= inherited
     if "train.epochs" in settings:
         presets["train.steps"] = None
-    return values | presets | settings
+    growth = (presets | settings)["train.batch_size"] / SIZES[size]["train.batch_size"]
+    return values | presets | _for_a_larger_batch(values | presets | settings, growth) | settings
 
 
-def check_batch(batch_size: int, devices: int) -> None:
-    if batch_size % devices:
+def _for_a_larger_batch(values: Settings, growth: float) -> Settings:
+    """The linear rule for SGD, and the square root for AdamW. See docs/scaling.md."""
+    if growth <= 1:
+        return {}
+    factor = growth if values["train.optimizer"] == "sgd" else math.sqrt(growth)
+    return {
+        "train.learning_rate": values["train.learning_rate"] * factor,
+        "train.warmup": min(values["train.warmup"] * math.sqrt(growth), _LONGEST_WARMUP),
+    }
+
+
+def check_batch(batch_size: int, devices: int, accumulation: int) -> None:
+    if batch_size % (devices * accumulation):
+        parts = f" times train.accumulation={accumulation}" * (accumulation > 1)
         raise UserError(
-            f"train.batch_size is {batch_size}, which {devices} devices do not divide. "
-            f"Use a multiple of {devices}, or another number of devices."
+            f"train.batch_size is {batch_size}, which {devices} devices{parts} do not divide. "
+            f"Use a multiple of {devices * accumulation}, or another number of devices."
         )

@@ -29,7 +29,11 @@ TEXT = Rule(str, lambda _: True, "text")
 NAME = Rule(
     str, lambda value: bool(re.fullmatch(r"\w[\w+-]*", value)), "a name of letters, digits and _+-"
 )
-PATH = Rule(str, lambda value: value != "" and "://" not in value, "a local path")
+PATH = Rule(
+    str,
+    lambda value: value != "" and "://" not in value.removeprefix("gs://"),
+    "a local or gs:// path",
+)
 SHARE = Rule(float, lambda value: 0 <= value <= 1, "a number from 0 to 1")
 SMALL_SHARE = Rule(float, lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5")
 POSITIVE = Rule(float, lambda value: 0 < value < math.inf, "a positive number")
@@ -44,4 +48,4 @@ class Key:
     """None where a preset or the data supplies the value, or where the key is optional."""
     meaning: str
     local: bool = False
-    """A local key does not change the trained weights, so it is no part of a run's identity."""
+    """A local key says where and how a run is computed, and is no part of a run's identity."""

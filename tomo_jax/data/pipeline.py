@@ -64,8 +64,11 @@ class Pipeline:
     batch_size: int
     seed: int
 
-    def batches(self, start: int, stop: int, workers: int) -> grain.IterDataset:
-        """The batches of steps `start` to `stop` - 1."""
+    def batches(
+        self, start: int, stop: int, workers: int, rows: Sequence[int] | None = None
+    ) -> grain.IterDataset:
+        """The batches of steps `start` to `stop` - 1, or only the given rows of each."""
+        own = rows or range(self.batch_size)
         count = stop * self.batch_size
         order = [
             grain.MapDataset.range(len(images))
@@ -78,7 +81,10 @@ class Pipeline:
             lambda position, indices: self._pair(position, indices, box_slots)
         )
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
-        return pairs[start * self.batch_size :].batch(self.batch_size).to_iter_dataset(options)
+        chosen = grain.MapDataset.range(start * len(own), stop * len(own)).map(
+            lambda i: pairs[i // len(own) * self.batch_size + own[i % len(own)]]
+        )
+        return chosen.batch(len(own)).to_iter_dataset(options)
 
     def _pair(self, position: int, indices: tuple[int, ...], box_slots: int) -> Batch:
         # One generator for each use, so that every method sees the same source augmentation.

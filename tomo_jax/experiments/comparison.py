@@ -1,5 +1,6 @@
 """Trains whatever a plan still lacks, and gathers the results."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from tomo_jax.evaluation.matches import Matches
 from tomo_jax.experiments.published import differences, published_for
 from tomo_jax.experiments.studies import Direction, Plan
 from tomo_jax.experiments.summary import Outcome, summarise
+from tomo_jax.runtime import cluster
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import read_arrays, write_json
 from tomo_jax.runtime.run_folder import RunFolder
@@ -45,8 +47,30 @@ def compare(plan: Plan, workdir: Path) -> dict[str, Any]:
         "directions": directions,
         "notes": list(dict.fromkeys(notes)),
     }
-    write_json(workdir / "compare.json", document)
+    cluster.from_leader(lambda: write_json(workdir / "compare.json", document))
     return document
+
+
+def train_part(plan: Plan, workdir: Path, number: int, count: int) -> None:
+    """Trains every `count`-th run, so that several machines can share one comparison."""
+    if plan.study == "cost":
+        raise UserError("--study=cost trains nothing, so it has no parts. Leave out --part.")
+    for direction in plan.directions:
+        _check(plan, direction, workdir)
+    jobs = [
+        (d, variant, seed) for seed in plan.seeds for d in plan.directions for variant in d.variants
+    ]
+    for direction, variant, seed in jobs[number - 1 :: count]:
+        _finished(direction, variant, seed, workdir)
+
+
+def _finished(direction: Direction, variant: str, seed: int, workdir: Path) -> dict[str, Any]:
+    """A run's results, for which it is trained if need be."""
+    run = _prepared(direction, variant, seed, workdir)
+    results = cluster.from_leader(run.finished_results) or run.train()
+    assert results
+    jax.clear_caches()  # Or every run's compiled step stays in memory.
+    return results
 
 
 def run_folder(workdir: Path, direction: Direction, variant: str, seed: int) -> RunFolder:
@@ -120,14 +144,11 @@ def _scores(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:
     for number, (seed, variant) in enumerate(jobs, 1):
         where = f"{direction.source} to {direction.target}"
         log.info("Run %d of %d from %s: %s, seed %d.", number, len(jobs), where, variant, seed)
-        run = _prepared(direction, variant, seed, workdir)
-        results = run.finished_results() or run.train()
-        assert results
+        results = _finished(direction, variant, seed, workdir)
         scores = results["val"] if plan.split == "val" else results
-        matches = read_arrays(run.folder.matches(f"target_{plan.split}"), Matches)
+        file = run_folder(workdir, direction, variant, seed).matches(f"target_{plan.split}")
+        matches = cluster.from_leader(functools.partial(read_arrays, file, Matches))
         outcomes[variant].append(Outcome(scores["target"], scores["source"], matches))
-        del run
-        jax.clear_caches()  # Or every run's compiled step stays in memory.
     return summarise(outcomes)
 
 

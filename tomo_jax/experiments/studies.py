@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tomo_jax.config.keys import KEYS
@@ -70,7 +70,8 @@ def plan_comparison(
     names = ["source", "target"] if own else [name.lower() for name in given]
     directions = [Direction(names[0], names[1], variants)]
     if study in ("main", "ablation"):
-        if own and not os.path.isdir(given[1]) and "data.root" not in base:  # noqa: PTH112
+        is_folder = given[1].startswith("gs://") or Path(given[1]).is_dir()
+        if own and not is_folder and "data.root" not in base:
             raise UserError(
                 f"--study={study} goes both ways, so data.target must be a folder with splits."
             )

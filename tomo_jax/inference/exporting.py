@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import best_boxes
 from tomo_jax.inference.stored_model import ModelCard
 from tomo_jax.models.detector import Detector
@@ -35,8 +36,14 @@ def as_onnx(card: ModelCard, variables: dict[str, Any]) -> bytes:
         return boxes[:, :, 0], scores
 
     names: Any = {"input_names": ["images"], "output_names": ["boxes", "scores"]}
-    with portable_operations():
-        model: Any = to_onnx(network, [_canvas(card)], model_name="detector", **names)
+    try:
+        with portable_operations():
+            model: Any = to_onnx(network, [_canvas(card)], model_name="detector", **names)
+    except Exception as error:  # The converter patches JAX and Flax, and breaks when they change.
+        raise UserError(
+            f"jax2onnx failed under JAX {jax.__version__} ({error!r:.200}), so there is no "
+            "model.onnx. The extra `onnx` installs releases that work together."
+        ) from error
     return model.SerializeToString()
 
 

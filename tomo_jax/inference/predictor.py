@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +22,8 @@ from tomo_jax.inference.stored_model import Decoding, ModelCard, read_model
 from tomo_jax.models.detector import Detector
 from tomo_jax.models.head import Boxes
 from tomo_jax.models.selection import best_overall
+from tomo_jax.runtime.devices import Devices
+from tomo_jax.runtime.inputs import local_scans
 
 ImageLike = str | os.PathLike[str] | np.ndarray
 
@@ -64,7 +65,8 @@ class Predictor:
     def __init__(self, card: ModelCard, variables: dict[str, Any]) -> None:
         self.card = card
         self._detector = Detector(card.architecture, len(card.classes))
-        self._variables = jax.device_put(variables, jax.local_devices()[0])
+        self._devices = Devices.of(jax.local_devices())
+        self._variables = jax.device_put(variables, self._devices.replicated)
 
     @classmethod
     def load(cls, workdir: str | os.PathLike[str]) -> "Predictor":
@@ -84,7 +86,9 @@ class Predictor:
             if hasattr(image, "shape"):
                 return [Record("", ImageArray(image))]
             faults = Faults()
-            scans = faults.or_result(find_scans(Path(image), self.card.reading, faults))
+            scans = faults.or_result(
+                find_scans(local_scans(os.fspath(image)), self.card.reading, faults)
+            )
             return (record for scan in scans for record in scan.stream())
 
         records = itertools.chain.from_iterable(map(records_of, images))
@@ -111,7 +115,8 @@ class Predictor:
         """Streams one result for each record: its prediction, or why it could not be read."""
         rest = iter(records)
         first = list(itertools.islice(rest, 2))
-        size = 1 if len(first) == 1 else batch_size  # Two shapes, so two compilations at most.
+        # Two shapes, so two compilations at most.
+        size = 1 if len(first) == 1 else -(-batch_size // self._devices.count) * self._devices.count
         prepare = or_fault(self._prepare)
         inputs = in_order(prepare, itertools.chain(first, rest), workers if size > 1 else 0)
         running: Iterable[Prediction] = ()
@@ -137,7 +142,8 @@ class Predictor:
             return ()
         images = np.zeros((size, *inputs[0].canvas.shape), np.uint8)
         images[: len(inputs)] = [item.canvas for item in inputs]
-        found = detect(self._detector, self.card.decoding, self._variables, images)
+        placed = jax.device_put(images, self._devices.by_batch) if size > 1 else images
+        found = detect(self._detector, self.card.decoding, self._variables, placed)
         return self._in_original_pixels(inputs, found)
 
     def _in_original_pixels(self, inputs: list[_Input], found: Boxes) -> Iterator[Prediction]:

@@ -16,6 +16,7 @@ from tomo_jax.data.sizing import Sizing
 from tomo_jax.errors import UserError
 from tomo_jax.models.detector import Architecture
 from tomo_jax.runtime.files import read_versioned_json, write_bytes, write_json
+from tomo_jax.runtime.inputs import local_model
 from tomo_jax.runtime.run_folder import RunFolder
 
 MODEL_FORMAT = 2
@@ -92,7 +93,7 @@ def write_card(folder: Path, card: ModelCard) -> None:
 
 def weights_file(workdir: str | os.PathLike[str]) -> Path:
     """Of a run, or of an export, which has its model at the top."""
-    folder = Path(workdir)
+    folder = local_model(workdir)
     return (folder if (folder / _CARD).is_file() else RunFolder(folder).model) / _WEIGHTS
 
 

@@ -1,17 +1,21 @@
 """The whole detector: backbone, pyramid and head."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
 from tomo_jax.models.backbones.catalogue import build_backbone
+from tomo_jax.models.cells import pyramid_cells
 from tomo_jax.models.faster_rcnn.network import FasterRCNN
+from tomo_jax.models.fcos.assignment import BACKGROUND, assign
 from tomo_jax.models.fcos.network import FCOS
-from tomo_jax.models.fpn import FPN, Pyramid
+from tomo_jax.models.fpn import FPN, Pyramid, level_shapes
 from tomo_jax.models.head import Candidates, Head
 
 _IMAGENET_MEAN = np.array([[[[0.485, 0.456, 0.406]]]], np.float32) * 255
@@ -35,13 +39,14 @@ class Detector(nn.Module):
     architecture: Architecture
     classes: int
     dtype: Any = jnp.float32
+    remat: bool = False
 
     def setup(self) -> None:
         shape = self.architecture
-        self.backbone = build_backbone(shape.backbone)
+        self.backbone = build_backbone(shape.backbone, self.remat)
         self.fpn = FPN(shape.channels, shape.levels)
         self.head: Head = (
-            FCOS(self.classes, shape.tower_depth, shape.reach)
+            FCOS(self.classes, shape.tower_depth, shape.reach, self.remat)
             if shape.head == "fcos"
             else FasterRCNN(self.classes, shape.reach, shape.regions)
         )
@@ -53,6 +58,16 @@ class Detector(nn.Module):
 
     def pyramid(self, images: UInt8[Array, "batch height width 3"]) -> Pyramid:
         return self.fpn(self.stages(images)[1:])
+
+    @nn.nowrap
+    def normaliser(self, canvas: tuple[int, ...], boxes: Array, valid: Array) -> Array:
+        """[batch]: what each image adds to the count that divides the head's losses."""
+        shape = self.architecture
+        if shape.head != "fcos":  # It draws as many anchors and regions from every image.
+            return jnp.ones(len(boxes))
+        cells = pyramid_cells(level_shapes(canvas, shape.levels))
+        owners = jax.vmap(functools.partial(assign, cells, reach=shape.reach))(boxes, valid)
+        return (owners != BACKGROUND).sum(1)
 
     def __call__(self, images: UInt8[Array, "batch height width 3"]) -> Candidates:
         pyramid = self.pyramid(images)

@@ -14,6 +14,12 @@ Pyramid = dict[int, Array]
 """Feature maps [batch, rows, columns, channels] by stride."""
 
 
+def level_shapes(canvas: tuple[int, ...], levels: int) -> dict[int, tuple[int, ...]]:
+    """Each stride's rows and columns."""
+    strides = (2 ** (_FINEST_LEVEL + level) for level in range(levels))
+    return {stride: tuple(-(-side // stride) for side in canvas) for stride in strides}
+
+
 class FPN(nn.Module):
     """Maps features at strides 8, 16 and 32 to `levels` maps from P3 up."""
 

@@ -1,5 +1,7 @@
 """The layers that backbones, pyramid and heads share."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,11 @@ def relu(x: Array) -> Array:
 
 
 relu.defjvps(lambda tangent, y, _: jnp.where(y > 0, tangent, 0))
+
+
+def recomputed(module: Any, remat: bool) -> Any:
+    """The module's class, or one that keeps only its input for the backward pass."""
+    return nn.remat(module) if remat else module
 
 
 class Conv(nn.Module):

@@ -1,12 +1,13 @@
 """Scores a model on labelled records, and shows the result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tomo_jax.data.records import Labels, Record
+from tomo_jax.data.loading import decode
+from tomo_jax.data.records import Record
 from tomo_jax.evaluation.detections import Detections
 from tomo_jax.evaluation.matches import Matches, match
 from tomo_jax.evaluation.precision import METRICS, average_precision
@@ -14,6 +15,7 @@ from tomo_jax.inference.predictor import Predictor
 from tomo_jax.progress import over_images
 from tomo_jax.reporting.overlays import overlay_folder, write_overlay
 from tomo_jax.reporting.tables import Table, as_plain_text
+from tomo_jax.runtime import cluster
 
 _OVERLAYS = 12
 _HEADINGS = ("AP50", "VOC07", "AP50:95")
@@ -34,21 +36,26 @@ class Scored(NamedTuple):
 def score(
     predictor: Predictor, records: Sequence[Record], overlays: Path | None = None, **options: int
 ) -> Scored:
-    """Average precision over all records. A few from all over the set are drawn to `overlays`."""
-    card, detections = predictor.card, []
-    overlays = overlays and overlay_folder(overlays)
-    spacing = -(-len(records) // _OVERLAYS)
+    """Average precision over all records, of which each host predicts its share.
 
-    def truth_and_detections() -> Iterator[tuple[Labels, Detections, str]]:
-        predictions = over_images(predictor.run(records, **options), "Scoring", len(records))
-        for index, (record, sample, found) in enumerate(predictions):
-            if overlays and index % spacing == 0:
-                name = f"{index}_{Path(record.name).stem[:60]}.png"
-                write_overlay(overlays / name, sample, found.above(card.threshold), card.classes)
-            detections.append(found)
-            yield sample.labels, found, record.group
-
-    matches = match(truth_and_detections(), card.classes)
+    All hosts must call it. A few images from all over the set are drawn to `overlays`.
+    """
+    card, hosts = predictor.card, cluster.size()
+    own = records[cluster.rank() :: hosts]
+    predictions = over_images(predictor.run(own, **options), "Scoring", len(own))
+    shares = cluster.gathered([(sample.labels, found) for _, sample, found in predictions])
+    pairs = [shares[index % hosts][index // hosts] for index in range(len(records))]
+    detections = [found for _, found in pairs]
+    if overlays:
+        overlay_folder(overlays)
+        for index in range(0, len(records), -(-len(records) // _OVERLAYS)):
+            path = overlays / f"{index}_{Path(records[index].name).stem[:60]}.png"
+            shown = detections[index].above(card.threshold)
+            write_overlay(path, decode(records[index]), shown, card.classes)
+    groups = (record.group for record in records)
+    matches = match(
+        ((*pair, group) for pair, group in zip(pairs, groups, strict=True)), card.classes
+    )
     return Scored(average_precision(matches, card.classes), matches, detections)
 
 

@@ -1,23 +1,28 @@
-"""Orbax checkpoints, for resuming."""
+"""Orbax checkpoints, for resuming. The leader writes whole arrays, so any job can read them."""
 
 import contextlib
 import functools
 import logging
 import sys
 import textwrap
+import time
 import traceback
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from tomo_jax.errors import UserError
+from tomo_jax.runtime.run_folder import COMMIT_MARKER, RunFolder
 
 _KEPT = 2
-_FALL_BACK = "\nMove it out of that folder to resume from the one before."
+log = logging.getLogger(__name__)
 
 
 class _PathFreeCommit(ocp.path.atomicity.AtomicRenameTemporaryPath):
@@ -25,61 +30,107 @@ class _PathFreeCommit(ocp.path.atomicity.AtomicRenameTemporaryPath):
 
     async def finalize(self) -> None:
         await super().finalize()
-        for marker in Path(self.get_final()).rglob("commit_success.txt"):
+        final = Path(self.get_final())
+        for marker in {final / COMMIT_MARKER, *final.rglob(COMMIT_MARKER)}:
             marker.write_text("")
 
 
 class Checkpoints:
-    """Saves a tree of arrays, by their dotted paths, with a few JSON notes."""
+    """Saves a tree of host arrays, by their dotted paths, with a few JSON notes."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, run: RunFolder, after_saving: Callable[[], None] = lambda: None) -> None:
         _silence_echoes_of_failure()
-        self._folder = folder
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=_KEPT, cleanup_tmp_directories=True, temporary_path_class=_PathFreeCommit
-        )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
-
-    @staticmethod
-    def exist(folder: Path) -> bool:
-        """Whether the folder holds a finished checkpoint. Creates nothing."""
-        return any(entry.name.isdigit() for entry in folder.glob("*"))
+        self._run, self._after_saving = run, after_saving
+        self._writer = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
 
     @property
-    def latest_step(self) -> int | None:
-        return self._manager.latest_step()
+    def steps(self) -> list[int]:
+        """Of the finished checkpoints, the newest first."""
+        names = (entry.name for entry in self._run.checkpoints.glob("*"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
     def save(self, step: int, state: Any, notes: dict[str, Any]) -> None:
-        """Returns once the arrays are off the devices; they are written in the background."""
-        items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_by_name(state)), notes=ocp.args.JsonSave(notes)
-        )
-        with self._reporting_failure("write a checkpoint to"):
-            self._manager.save(step, args=items)
+        """Waits for the last save, and then writes in the background."""
+        self.wait()
+        self._pending = self._writer.submit(self._write, step, _by_name(state), dict(notes))
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
 
     def restore(self, shapes: Any) -> tuple[Any, dict[str, Any]]:
-        """The latest state, laid out as `shapes` says whichever devices saved it, and its notes."""
-        wanted = _by_name(shapes)
+        """The newest state that is whole, and its notes. Newer ones are set aside."""
+        damaged: dict[int, UserError] = {}
+        for step in self.steps:
+            try:
+                restored = self._read(step, shapes)
+            except UserError as fault:
+                damaged[step] = fault
+                continue
+            for newer, cause in damaged.items():
+                place = self._run.damaged_checkpoints / f"{newer}-{time.time_ns()}"
+                place.parent.mkdir(exist_ok=True)
+                (self._run.checkpoints / str(newer)).rename(place)
+                log.warning("%s\nMoved it to %s, and fell back to step %d.", cause, place, step)
+            return restored
+        # The cause may lie elsewhere, such as in too little memory, so nothing is moved.
+        raise UserError(f"{next(iter(damaged.values()))}\nNo earlier one can be read either.")
+
+    def _write(self, step: int, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(arrays),
+            notes=ocp.args.JsonSave(notes | {"checksum": _checksum(arrays)}),
+        )
+        with self._manager("write a checkpoint to") as manager:
+            manager.save(step, args=items)
+        self._after_saving()
+
+    def _read(self, step: int, shapes: Any) -> tuple[Any, dict[str, Any]]:
+        wanted = {name: np.empty(x.shape, x.dtype) for name, x in _by_name(shapes).items()}
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(wanted), notes=ocp.args.JsonRestore()
         )
-        with self._reporting_failure(f"read checkpoint {self.latest_step} in", _FALL_BACK):
-            restored = self._manager.restore(self.latest_step, args=items)
-        leaves = [restored["state"][name] for name in wanted]
-        return jax.tree.unflatten(jax.tree.structure(shapes), leaves), restored["notes"]
-
-    def close(self) -> None:
-        """Waits for the save in progress."""
-        with self._reporting_failure("write a checkpoint to"):
-            self._manager.close()
+        with self._manager(f"read checkpoint {step} in") as manager:
+            restored = manager.restore(step, args=items)
+            arrays, notes = {name: restored["state"][name] for name in wanted}, restored["notes"]
+            if notes.pop("checksum", None) not in (None, _checksum(arrays)):
+                raise ValueError("its values are not those that were saved")
+        return jax.tree.unflatten(jax.tree.structure(shapes), arrays.values()), notes
 
     @contextlib.contextmanager
-    def _reporting_failure(self, action: str, fix: str = "") -> Iterator[None]:
+    def _manager(self, action: str) -> Iterator[Any]:
+        folder = self._run.checkpoints
+        alone = ocp.options.MultiprocessingOptions(
+            active_processes={jax.process_index()}, primary_host=jax.process_index()
+        )
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=_KEPT,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            temporary_path_class=_PathFreeCommit,
+            multiprocessing_options=alone,
+        )
+        handlers = {
+            "state": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
+            "notes": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+        }
         try:
-            yield
+            folder.mkdir(exist_ok=True)
+            with ocp.CheckpointManager(
+                folder.resolve(), options=options, item_handlers=handlers
+            ) as manager:
+                yield manager
         except Exception as error:  # Orbax wraps TensorStore's errors in plain exceptions.
             reason = textwrap.shorten(str(error.__cause__ or error).partition(" [")[0], 1200)
-            raise UserError(f"Cannot {action} {self._folder}: {reason}{fix}") from error
+            raise UserError(f"Cannot {action} {folder}: {reason}") from error
+
+
+def _checksum(arrays: dict[str, Any]) -> int:
+    buffers = (np.ascontiguousarray(arrays[name]).data for name in sorted(arrays))
+    return functools.reduce(lambda so_far, buffer: zlib.crc32(buffer, so_far), buffers, 0)
 
 
 @functools.cache

@@ -9,8 +9,12 @@ from typing import Any
 import filelock
 
 from tomo_jax.errors import UserError
+from tomo_jax.runtime import remote
 from tomo_jax.runtime.files import read_versioned_json, write_json
+from tomo_jax.runtime.lease import leased, require_held
 
+COMMIT_MARKER = "commit_success.txt"
+"""In a bucket, a checkpoint without one is unfinished."""
 RUN_FORMAT = 2
 """Covers run.json, the layout of checkpoints, and the .npz files."""
 _AS_IN_FORMAT_1 = {"data.split": "patient"}
@@ -44,6 +48,10 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def damaged_checkpoints(self) -> Path:
+        return self.path / "damaged_checkpoints"
 
     @property
     def tensorboard(self) -> Path:
@@ -80,6 +88,7 @@ class RunFolder:
 
     def read_description(self) -> dict[str, Any] | None:
         """None if the folder holds no run. Refuses one where a run would replace others' files."""
+        remote.pull(self.description)
         if self.description.exists():
             stored = read_versioned_json(self.description, RUN_FORMAT)
             if stored["format"] == 1:
@@ -89,7 +98,7 @@ class RunFolder:
             raise UserError(f"The workdir {self.path} is a file. Choose another --workdir.")
         folders = self.model, self.checkpoints, self.tensorboard, self.figures, self.private
         for entry in (self.results, self.report, *folders):
-            if entry.exists():
+            if entry.exists() or remote.objects_below(entry):
                 raise UserError(
                     f"{self.path} holds {entry.name} but no run.json, so it is not a run that can "
                     "be resumed. Choose another --workdir."
@@ -99,10 +108,54 @@ class RunFolder:
     def write_description(self, description: dict[str, Any]) -> None:
         write_json(self.description, {"format": RUN_FORMAT, **description})
 
+    def pull_outcome(self) -> None:
+        """From a bucket, what a comparison reads of a finished run."""
+        for entry in (self.results, self.path / "matches", self.embedding, self.examples):
+            remote.pull(entry)
+
+    def publish(self) -> None:
+        """Brings a bucket up to date. Whenever the job dies, a whole checkpoint is left there."""
+        if not remote.is_mirror(self.path):
+            return
+        require_held(self._lock)
+        remote.push(self.description)
+        remote.push(self.damaged_checkpoints)
+        steps = {entry for entry in self.checkpoints.glob("*") if entry.name.isdecimal()}
+        markers = {step / COMMIT_MARKER for step in steps}
+        for step in steps:
+            remote.push(step, lambda file: file not in markers)
+            remote.push(step / COMMIT_MARKER)
+        gone = [file for file in remote.objects_below(self.checkpoints) if not file.exists()]
+        remote.delete(file for file in gone if file.name == COMMIT_MARKER)
+        remote.delete(file for file in gone if file.name != COMMIT_MARKER)
+        # Last, since a comparison takes results to mean that the rest is there.
+        remote.push(self.path, lambda f: f != self.results and self.checkpoints not in f.parents)
+        remote.push(self.results)
+
+    @property
+    def _lock(self) -> Path:
+        return self.path / ".lock"
+
+    def _pull_to_resume(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        for marker in remote.objects_below(self.checkpoints):
+            if marker.name == COMMIT_MARKER and marker.parent.parent == self.checkpoints:
+                remote.pull(marker.parent)
+        for entry in (self.model, self.tensorboard, self.figures, self.private_figures):
+            remote.pull(entry)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other jobs out. The system frees the lock when a job dies."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        if remote.is_mirror(self.path):
+            with leased(self._lock):
+                self._pull_to_resume()
+                try:
+                    yield
+                finally:
+                    self.publish()
+            return
+        lock = filelock.FileLock(self._lock, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

@@ -20,6 +20,7 @@ from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.inference.stored_model import Decoding, ModelCard, ReferenceHistogram
 from tomo_jax.models.detector import Architecture, Detector
+from tomo_jax.runtime.inputs import local_data
 from tomo_jax.training.objective import Objective
 from tomo_jax.training.optimizer import build_optimizer, learning_rate_schedule
 from tomo_jax.training.step import Trainer
@@ -29,7 +30,8 @@ from tomo_jax.training.terms import build_terms, sees_target
 def build_task(config: ConfigDict) -> Task:
     data = config.data
     reading = _from_section(Reading, data)
-    task = load_task(data.task, data.root, data.source, data.target, data.class_map, reading)
+    root, source, target = map(local_data, (data.root, data.source, data.target))
+    task = load_task(data.task, root, source, target, data.class_map, reading)
     return task.without_held_out_target() if data.hold_out_target else task
 
 
@@ -64,7 +66,7 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     labeller = PseudoLabeller(
         counts, adapt.threshold, round(adapt.burn_in * train.steps), round(adapt.ramp * train.steps)
     )
-    detector = Detector(_from_section(Architecture, config.model), len(counts), dtype)
+    detector = Detector(_from_section(Architecture, config.model), len(counts), dtype, train.remat)
     schedule = learning_rate_schedule(train.learning_rate, train.steps, train.warmup)
     late = dataclasses.replace(labeller, burn_in_steps=round(config.teacher.burn_in * train.steps))
     teaching = Teaching(late, config.teacher.weight) if config.teacher.enabled else None
@@ -75,6 +77,8 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
         frozen_stages=config.model.frozen_stages,
         average_memory=train.average,
         seed=config.seed,
+        accumulation=train.accumulation,
+        shard_state=train.shard_state,
     )
 
 

@@ -24,6 +24,7 @@ from tomo_jax.data.records import Labels, Record, evenly_spaced
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.data.threads import successes
 from tomo_jax.errors import Faults, UserError, listing
+from tomo_jax.runtime.inputs import local_data
 
 UNLABELLED = "unlabelled"
 _SHOWN = 16
@@ -51,7 +52,10 @@ class Checkup(NamedTuple):
 def check(values: Settings, *, is_task: bool) -> Checkup:
     """Without `is_task`, the source is a lone domain, which may as well be a target."""
     faults, others = Faults(), Faults()
-    root, paths = values["data.root"], (values["data.source"], values["data.target"])
+    root, paths = (
+        local_data(values["data.root"]),
+        [local_data(values[f"data.{r}"]) for r in ("source", "target")],
+    )
     reading = dataclasses.replace(Reading.of("custom", values), max_frames=MAX_FRAMES)
     class_map = parse_class_map(values["data.class_map"])
     with _warnings_into(others):

@@ -1,6 +1,7 @@
 """What makes a run the same run: its config and its data, wherever and on whatever it runs."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from tomo_jax.config.keys import KEYS
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError, listing
 from tomo_jax.inference.stored_model import weights_file
+from tomo_jax.runtime.inputs import local_model
 
 
 def portable(values: Settings) -> Settings:
@@ -15,7 +17,7 @@ def portable(values: Settings) -> Settings:
     paths = ("data.source", "data.target") if values["data.task"] == "custom" else ()
     kept = {k: v for k, v in values.items() if not KEYS[k].local and k not in paths}
     if values["model.weights"] not in ("imagenet", "none"):
-        weights = Path(values["model.weights"])
+        weights = local_model(values["model.weights"])
         weights = weights_file(weights) if weights.is_dir() else weights
         if not weights.is_file():
             raise UserError(
@@ -62,4 +64,13 @@ def _refuse(differences: list[str], workdir: Path) -> None:
         raise UserError(
             f"{workdir} holds a different run: {listing(differences, 10, '; ')}. "
             "Choose another --workdir, or repeat that run's command to resume it."
+        )
+
+
+def require_one_run(views: Sequence[Any]) -> None:
+    """Each host reads its own copy of the config and the data."""
+    if others := [rank for rank, view in enumerate(views) if view != views[0]]:
+        raise UserError(
+            f"Process {listing(others)} has another config or other data than process 0. Every "
+            "host needs the same command and the same files."
         )

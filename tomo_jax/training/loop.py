@@ -13,8 +13,7 @@ from typing import Any
 import jax
 
 from tomo_jax.data.pipeline import Batch
-from tomo_jax.errors import UserError
-from tomo_jax.runtime.checkpoints import Checkpoints
+from tomo_jax.errors import Interrupted, UserError
 from tomo_jax.training.monitor import Monitor
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Scalars, Step
@@ -22,16 +21,15 @@ from tomo_jax.training.step import Scalars, Step
 _TRACED_STEPS = range(3, 8)
 
 
-class Interrupted(UserError):
-    """A signal stopped the run, after a checkpoint."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Loop:
     step: Step
-    checkpoints: Checkpoints
-    monitor: Monitor
+    save: Callable[[int, TrainState, dict[str, Any]], None]
+    monitor: Monitor | None
+    """None on all hosts but the first."""
     validate: Callable[[TrainState], dict[str, float]]
+    any_host: Callable[[bool], bool]
+    """Makes all hosts stop at one step, whichever got the signal."""
     log_every: int
     checkpoint_every: int
     validate_every: int | None
@@ -60,18 +58,22 @@ class Loop:
                 previous, now = scalars, time.perf_counter()
                 seconds.append(now - clock)
                 clock = now
-                self.monitor.advance()
+                if self.monitor:
+                    self.monitor.advance()
 
-                last = done == stop or stop_requested.is_set()
+                last = self.any_host(stop_requested.is_set()) or done == stop
                 if done % self.log_every == 0 or last:
                     self._require_progress(scalars)
-                    notes["scalars"], window = self.monitor.report(done, window), []
+                    notes["scalars"] = self.monitor.report(done, window) if self.monitor else {}
+                    window = []
                 if self.validate_every and done % self.validate_every == 0:
-                    self.monitor.write(done, self.validate(state))
+                    scores = self.validate(state)
+                    if self.monitor:
+                        self.monitor.write(done, scores)
                 if done % self.checkpoint_every == 0 or last:
                     # The first step is waited for and the second only dispatched.
                     notes["step_seconds"] = statistics.median(seconds[2:] or seconds[-1:])
-                    self.checkpoints.save(done, state, dict(notes))
+                    self.save(done, state, notes)
                 if last and done < stop:
                     raise Interrupted(
                         f"Stopped at step {done}. The same command resumes from there."

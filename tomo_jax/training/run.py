@@ -8,7 +8,6 @@ import logging
 import math
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from tomo_jax.anatomy.counts import usual_counts
@@ -18,15 +17,15 @@ from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.pipeline import Pipeline
 from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
-from tomo_jax.inference.stored_model import ModelCard, write_card, write_model
-from tomo_jax.runtime.checkpoints import Checkpoints
+from tomo_jax.inference.stored_model import ModelCard, write_model
+from tomo_jax.reporting.scores import Scored
+from tomo_jax.runtime import cluster
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.files import write_json
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training import identity, warm_start
 from tomo_jax.training.assembly import build_model_card, build_pipeline, build_task, build_trainer
-from tomo_jax.training.loop import Loop
-from tomo_jax.training.monitor import Monitor
+from tomo_jax.training.fitting import Fitting
 from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Trainer
@@ -41,11 +40,11 @@ def checked_values(
     earlier = warm_start.earlier_model(settings.get("model.weights"))
     inherited = warm_start.inherited(earlier, settings) if earlier else None
     values = resolve(settings, devices=devices.count, on_cpu=devices.on_cpu, inherited=inherited)
-    if stored := folder.read_description():
+    if stored := cluster.from_leader(folder.read_description):
         values = identity.resume_config(stored, values, settings, folder.path)
     else:
         identity.portable(values)  # Finds a missing file of weights.
-    check_batch(values["train.batch_size"], devices.count)
+    check_batch(values["train.batch_size"], devices.count, values["train.accumulation"])
     return values, stored
 
 
@@ -63,9 +62,11 @@ class Run:
     description: dict[str, Any]
 
     @classmethod
-    def prepare(cls, settings: Settings, folder: RunFolder) -> "Run":
+    def prepare(
+        cls, settings: Settings, folder: RunFolder, devices: Devices | None = None
+    ) -> "Run":
         """Reads and checks everything that the user gave. Compiles and writes nothing."""
-        devices = Devices.all()
+        devices = devices or Devices.all()
         values, stored = checked_values(settings, folder, devices)
         task = build_task(nest(values))
         task.reading.require_as_set(settings)
@@ -90,8 +91,11 @@ class Run:
         }
         if stored:
             identity.require_same_data(stored, fingerprints, folder.path)
-            scoring.require_same_sets(folder.results)
-        description = stored or identity.describe(flatten(config), settings, fingerprints)
+            cluster.from_leader(folder.pull_outcome)
+            cluster.from_leader(lambda: scoring.require_same_sets(folder.results))
+        own = identity.describe(flatten(config), settings, fingerprints)
+        identity.require_one_run(cluster.gathered((own, scoring.fingerprints)))
+        description = stored or own
         card = build_model_card(config, task, pipeline)
         return cls(config, folder, devices, task, pipeline, scoring, card, description)
 
@@ -104,19 +108,20 @@ class Run:
     def train(self) -> dict[str, Any] | None:
         """Trains or resumes. Returns the results, or None if the run is paused."""
         self._announce()
-        folder = self.folder
-        with folder.locked():
-            state, notes = self._fit()
-            card = dataclasses.replace(self.card, step=int(state.step))
-            write_model(folder.model, card, jax.device_get(state.averaged_variables))
+        folder, is_leader = self.folder, cluster.rank() == 0
+        parts = self.config, folder, self.devices, self.trainer, self.pipeline
+        with folder.locked() if is_leader else contextlib.nullcontext():
+            state, notes = Fitting(*parts, self._claim, self._validate).fit()
+            variables = state.averaged_variables
+            predictor = Predictor(dataclasses.replace(self.card, step=int(state.step)), variables)
+            card = predictor.card = self.scoring.calibrated(predictor, self.config.train.labels)
+            cluster.from_leader(lambda: write_model(folder.model, card, variables))
             log.info("Wrote %s to %s.", card.summary, folder.model)
-            predictor = Predictor.load(folder.path)  # The model is scored as it lies on disk.
-            predictor.card = self.scoring.calibrated(predictor, self.config.train.labels)
-            write_card(folder.model, predictor.card)
             if card.step < card.planned_steps:
                 log.info("Paused. The same command without train.stop_after finishes the run.")
                 return None
-            return self._conclude(predictor, state, notes)
+            scored = self.scoring.score_all(predictor, folder if is_leader else None)
+            return cluster.from_leader(lambda: self._conclude(predictor, scored, state, notes))
 
     def finished_results(self) -> dict[str, Any] | None:
         """The stored results, if `train` has nothing to add to the folder."""
@@ -143,69 +148,31 @@ class Run:
             ", ".join(self.task.classes),
         )
 
-    def _fit(self) -> tuple[TrainState, dict[str, Any]]:
-        config, train, trainer = self.config, self.config.train, self.trainer
-        pretrained = None
-        notes: dict[str, Any] = {}
-        if not Checkpoints.exist(self.folder.checkpoints):
-            if self.folder.model.exists():
-                raise UserError(
-                    f"{self.folder.path} holds a trained model but no checkpoint to resume from. "
-                    "Choose another --workdir to train again."
-                )
-            pretrained = warm_start.initial_variables(config.model.backbone, config.model.weights)
-        # Read again under the lock, and written last, so that a refused run claims no folder.
+    def _claim(self) -> None:
+        # Read again, since the first reading was not under the lock.
         if (stored := self.folder.read_description()) is None:
             self.folder.write_description(self.description)
         elif stored | self.description != stored:
             raise UserError(f"Another job has just started a different run in {self.folder.path}.")
         write_json(self.folder.private / "splits.json", self.task.members())
-
-        with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
-            if checkpoints.latest_step is None:
-                state = trainer.sharded_init(self.devices)(pretrained)
-            else:
-                log.info("Resuming from step %d.", checkpoints.latest_step)
-                state, notes = checkpoints.restore(trainer.state_shapes(self.devices))
-            del pretrained
-            start, stop = int(state.step), min(train.steps, train.stop_after or train.steps)
-            if start >= stop:
-                return state, notes
-            log.info("Compiling the step.")
-            (example,) = self.pipeline.batches(0, 1, workers=0)
-            step = trainer.compiled_step(self.devices, state, example)
-            burn_in = trainer.objective.pseudo_labeller.burn_in_steps
-            monitor = Monitor(self.folder.tensorboard, start, train.steps, burn_in)
-            batches = iter(self.pipeline.batches(start, stop, config.data.workers))
-            with contextlib.closing(monitor), contextlib.closing(batches):
-                loop = Loop(
-                    step=step,
-                    checkpoints=checkpoints,
-                    monitor=monitor,
-                    validate=self._validate,
-                    log_every=train.log_every,
-                    checkpoint_every=train.checkpoint_every,
-                    validate_every=train.validate_every,
-                    max_skipped=train.max_skipped,
-                    trace_folder=self.folder.trace if train.profile else None,
-                )
-                state, notes = loop.run(state, batches, stop)
-        log.info("Saved the checkpoint %s.", self.folder.checkpoints / str(stop))
-        return state, notes
+        self.folder.publish()
 
     def _validate(self, state: TrainState) -> dict[str, float]:
-        predictor = Predictor(self.card, jax.device_get(state.averaged_variables))
+        predictor = Predictor(self.card, state.averaged_variables)
         return self.scoring.validate(predictor, int(state.step))
 
     def _conclude(
-        self, predictor: Predictor, state: TrainState, notes: dict[str, Any]
+        self,
+        predictor: Predictor,
+        scored: dict[str, Scored],
+        state: TrainState,
+        notes: dict[str, Any],
     ) -> dict[str, Any]:
         # Imported only now: matplotlib would delay the first step.
         from tomo_jax.training.report import Report
 
         config, task, folder = self.config, self.task, self.folder
         adapted_on = task.unlabelled if self.pipeline.unlabelled else []
-        scored = self.scoring.score_all(predictor, folder)
         results = {
             "method": config.method,
             "size": config.size,

@@ -72,11 +72,12 @@ class Scoring:
                 return dataclasses.replace(predictor.card, threshold=threshold, calibrated=True)
         return predictor.card
 
-    def score_all(self, predictor: Predictor, folder: RunFolder) -> dict[str, Scored]:
+    def score_all(self, predictor: Predictor, folder: RunFolder | None) -> dict[str, Scored]:
         scored = {}
         for name, records in self.sets.items():
-            scored[name] = score(predictor, records, folder.private / name)
-            write_arrays(folder.matches(name), scored[name].matches)
+            scored[name] = score(predictor, records, folder.private / name if folder else None)
+            if folder:
+                write_arrays(folder.matches(name), scored[name].matches)
         return scored
 
     def results(

@@ -1,18 +1,19 @@
 """The pure training step, and its compilation over a mesh."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
 
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.memory import release_freed_memory
-from tomo_jax.training.objective import Evaluation, Objective, Weights
+from tomo_jax.training.accumulation import Report, accumulated_gradient, gradient
+from tomo_jax.training.objective import Objective, Weights
 from tomo_jax.training.optimizer import update_average
 from tomo_jax.training.state import Learnt, TrainState, Variables, merge, split
 
@@ -28,6 +29,8 @@ class Trainer:
     frozen_stages: int
     average_memory: float
     seed: int
+    accumulation: int = 1
+    shard_state: bool = False
 
     def init(self, pretrained: Variables | None) -> TrainState:
         """The state before the first step, with random variables where none are given."""
@@ -39,19 +42,32 @@ class Trainer:
         learnt = Learnt(detector, terms, memory, optimizer, average=detector)
         return TrainState(zero, zero, zero, frozen, learnt)
 
-    def step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
-        """One update. If the loss or its gradient is not finite, only the counters move."""
+    def step(
+        self, state: TrainState, batch: Batch, whole: Callable[[Any], Any] = lambda x: x
+    ) -> tuple[TrainState, Scalars]:
+        """One update. If the loss or its gradient is not finite, only the counters move.
+
+        `whole` gathers variables that are split over the devices.
+        """
         old = state.learnt
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
 
-        def total_loss(weights: Variables) -> tuple[Array, Evaluation]:
-            variables = merge(weights["detector"], state.frozen)
-            read = Weights(variables, weights["terms"], old.memory, state.averaged_variables)
-            result = self.objective(read, batch, state.step, key)
-            return sum(result.losses.values(), jnp.zeros(())), result
+        frozen, teacher = whole((state.frozen, state.averaged_variables))
+
+        def losses(weights: Variables, memory: Variables, images: Batch) -> Report:
+            read = Weights(merge(weights["detector"], frozen), weights["terms"], memory, teacher)
+            result = self.objective(read, images, state.step, key)
+            return Report(result.losses, result.diagnostics, result.memory)
 
         weights: Any = {"detector": old.detector, "terms": old.terms}
-        (loss, result), gradients = jax.value_and_grad(total_loss, has_aux=True)(weights)
+        problem = losses, whole(weights), old.memory, batch
+        if self.accumulation == 1:
+            gradients, result = gradient(*problem)
+        else:
+            detector = self.objective.detector
+            counts = detector.normaliser(batch.images.shape[1:3], batch.boxes, batch.valid)
+            gradients, result = accumulated_gradient(*problem, counts, self.accumulation)
+        loss = sum(result.losses.values(), jnp.zeros(()))
         updates, optimizer = self.optimizer.update(gradients, old.optimizer, weights)
         weights = optax.apply_updates(weights, updates)
         made = state.step - state.skipped
@@ -75,27 +91,33 @@ class Trainer:
             "train/skipped_in_a_row": state.skipped_in_a_row,
         }
 
+    def state_shapes(self) -> TrainState:
+        return jax.eval_shape(self.init, None)
+
+    def state_layout(self, devices: Devices) -> Any:
+        """The sharding of the whole state, or of each of its arrays."""
+        if not self.shard_state:
+            return devices.replicated
+        return jax.tree.map(devices.spread, self.state_shapes())
+
     def sharded_init(self, devices: Devices) -> Callable[[Variables | None], TrainState]:
-        return jax.jit(self.init, out_shardings=devices.replicated)
+        return jax.jit(self.init, out_shardings=self.state_layout(devices))
 
     def sharded_step(self, devices: Devices) -> Any:
         """The step as one program over all devices. It consumes the state that it is given."""
+        layout = self.state_layout(devices)
+        # Left to itself, XLA might move the activations to the weights.
+        whole = functools.partial(jax.lax.with_sharding_constraint, shardings=devices.replicated)
         return jax.jit(
-            self.step,
-            in_shardings=(devices.replicated, devices.by_batch),
-            out_shardings=devices.replicated,
+            functools.partial(self.step, whole=whole) if self.shard_state else self.step,
+            in_shardings=(layout, devices.by_batch),
+            out_shardings=(layout, devices.replicated),
             donate_argnums=0,
             compiler_options=devices.compiler_options,
         )
 
-    def compiled_step(self, devices: Devices, state: TrainState, batch: Batch) -> Step:
-        """`sharded_step` for these shapes alone, so that it can never compile again."""
-        compiled = self.sharded_step(devices).lower(state, batch).compile()
+    def compiled_step(self, devices: Devices, state: TrainState, rows: Batch) -> Step:
+        """`sharded_step` on this host's rows, for these shapes alone: it never compiles again."""
+        compiled = self.sharded_step(devices).lower(state, devices.place(rows)).compile()
         release_freed_memory()
-        return compiled
-
-    def state_shapes(self, devices: Devices) -> TrainState:
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=devices.replicated),
-            jax.eval_shape(self.init, None),
-        )
+        return lambda state, rows: compiled(state, devices.place(rows))

@@ -1,7 +1,6 @@
 """Starts a run from another's model, to adapt it to a further scanner."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from tomo_jax.config.presets import SIZES
@@ -9,6 +8,7 @@ from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 from tomo_jax.inference.stored_model import ModelCard, read_card, read_model
 from tomo_jax.models.backbones.pretrained import load_backbone
+from tomo_jax.runtime.inputs import local_model
 
 _SHARE_OF_SCHEDULE = 0.4
 _SHARE_OF_RATE = 0.3
@@ -16,7 +16,7 @@ _SHARE_OF_RATE = 0.3
 
 def earlier_model(weights: str | None) -> ModelCard | None:
     """The card of the run that `model.weights` names, if it names one."""
-    is_run = weights not in (None, "imagenet", "none") and Path(str(weights)).is_dir()
+    is_run = weights not in (None, "imagenet", "none") and local_model(str(weights)).is_dir()
     return read_card(str(weights)) if is_run else None
 
 
@@ -52,7 +52,7 @@ def initial_variables(backbone: str, weights: str) -> dict[str, Any] | None:
     """All of an earlier run's variables, a backbone's, or None."""
     if earlier_model(weights):
         return read_model(weights)[1]
-    found = load_backbone(backbone, weights)
+    found = load_backbone(backbone, str(local_model(weights)))
     return found and {collection: {"backbone": tree} for collection, tree in found.items()}
 
 

@@ -6,8 +6,8 @@ from tomo_jax.models.backbones.resnet import ResNet
 from tomo_jax.models.backbones.vgg import VGG16
 
 
-def build_backbone(name: str) -> nn.Module:
-    return VGG16() if name == "vgg16" else ResNet(name)
+def build_backbone(name: str, remat: bool = False) -> nn.Module:
+    return VGG16() if name == "vgg16" else ResNet(name, remat)
 
 
 def stage_of(module: str) -> int:

@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array
 
-from tomo_jax.models.layers import ConvFrozenNorm, relu
+from tomo_jax.models.layers import ConvFrozenNorm, recomputed, relu
 from tomo_jax.ops.pooling import rectified_max_pool
 
 BLOCKS = {
@@ -41,6 +41,7 @@ class ResNet(nn.Module):
     """Maps normalised images to the four stages' features, at strides 4, 8, 16 and 32."""
 
     variant: str
+    remat: bool = False
 
     @nn.compact
     def __call__(self, images: Array) -> list[Array]:
@@ -51,7 +52,7 @@ class ResNet(nn.Module):
         stages = []
         for stage, count in enumerate(blocks):
             for block in range(count):
-                x = Block(
+                x = recomputed(Block, self.remat)(
                     width=64 * 2**stage,
                     stride=2 if stage > 0 and block == 0 else 1,
                     bottleneck=self.variant != "resnet18",

@@ -54,9 +54,14 @@ def pool(
 def sample_regions(proposals: Regions, truth: Truth, count: int, key: Array) -> RegionTargets:
     """Draws `count` of each image's proposals and true boxes, at most a quarter positive."""
 
-    def of_one_image(proposals: Regions, truth: Truth, luck: Array) -> RegionTargets:
+    def of_one_image(proposals: Regions, truth: Truth) -> RegionTargets:
         boxes = jnp.concatenate([proposals.boxes, truth.boxes])
         valid = jnp.concatenate([proposals.valid, truth.valid])
+        # The draw follows an image's boxes and not its place, so it survives splitting the batch.
+        own = jax.lax.bitcast_convert_type(truth.boxes.astype(jnp.float32), jnp.uint32).sum(
+            dtype=jnp.uint32
+        )
+        luck = jax.random.uniform(jax.random.fold_in(key, own), valid.shape)
         overlaps = iou(truth.boxes[:, None], boxes[None]) * truth.valid[:, None]
         owners, positive = overlaps.argmax(0), valid & (overlaps.max(0) >= _POSITIVE_IOU)
 
@@ -71,8 +76,7 @@ def sample_regions(proposals: Regions, truth: Truth, count: int, key: Array) -> 
             offsets=encode(truth.boxes[owners], boxes, GAINS),
         )
 
-    batch, pooled = len(truth.boxes), proposals.valid.shape[1] + truth.valid.shape[1]
-    return jax.vmap(of_one_image)(proposals, truth, jax.random.uniform(key, (batch, pooled)))
+    return jax.vmap(of_one_image)(proposals, truth)
 
 
 def region_losses(

@@ -10,7 +10,7 @@ from tomo_jax.models.cells import Cells, cells_of, over_all_cells
 from tomo_jax.models.fcos.losses import Outputs, fcos_losses
 from tomo_jax.models.fpn import Pyramid
 from tomo_jax.models.head import Candidates, Truth
-from tomo_jax.models.layers import SMALL_WEIGHTS, Conv, Tower
+from tomo_jax.models.layers import SMALL_WEIGHTS, Conv, Tower, recomputed
 
 _PRIOR_PROBABILITY = 0.01
 
@@ -21,12 +21,13 @@ class FCOS(nn.Module):
     classes: int
     depth: int
     reach: float
+    remat: bool = False
 
     @nn.compact
     def __call__(self, pyramid: Pyramid) -> Outputs:
         prior = math.log(_PRIOR_PROBABILITY / (1 - _PRIOR_PROBABILITY))
-        class_tower = Tower(self.depth, name="class_tower")
-        box_tower = Tower(self.depth, name="box_tower")
+        class_tower = recomputed(Tower, self.remat)(self.depth, name="class_tower")
+        box_tower = recomputed(Tower, self.remat)(self.depth, name="box_tower")
         classify = Conv(self.classes, kernel_init=SMALL_WEIGHTS, bias_init=prior, name="classify")
         # Four side distances and the centre-ness.
         regress = Conv(5, kernel_init=SMALL_WEIGHTS, bias_init=1.0, name="regress")
