@@ -15,9 +15,17 @@ from tomo_jax.runtime import lease, remote
 from tomo_jax.runtime.run_folder import RunFolder
 
 
+class Objects(LocalFileSystem):
+    """As in a bucket, a reader never sees half of a write."""
+
+    def pipe_file(self, path, value, **options):
+        super().pipe_file(f"{path}.sending", value, **options)
+        self.mv(f"{path}.sending", path)
+
+
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
-    files = DirFileSystem(str(tmp_path / "cloud"), LocalFileSystem(auto_mkdir=True))
+    files = DirFileSystem(str(tmp_path / "cloud"), Objects(auto_mkdir=True))
     monkeypatch.setattr(remote, "_file_system", lambda: files)
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
     (tmp_path / "cloud/bucket").mkdir(parents=True)
@@ -74,7 +82,7 @@ def test_a_live_job_keeps_others_out_and_notices_a_successor(bucket):
 
     def beat():
         for count in range(10**6):
-            lock.write_text(f"another {count}")
+            Objects().pipe_file(str(lock), b"another %d" % count)
             if done.wait(0.002):
                 return
 
@@ -85,6 +93,8 @@ def test_a_live_job_keeps_others_out_and_notices_a_successor(bucket):
         pass
     done.set(), other.join()
 
+    lock.unlink()
+    lease.BEAT_SECONDS = 2  # So that no beat is under way when the successor writes.
     with pytest.raises(UserError, match="taken over"), folder.locked():
         folder.write_description({})
         lock.write_text("a successor 0")

@@ -25,7 +25,7 @@ def test_an_export_gives_the_boxes_of_predict(finished, tmp_path, program):
     if program == "model.onnx":
         pytest.importorskip("jax2onnx")
     run = shutil.copytree(finished[0], tmp_path / "run", ignore=shutil.ignore_patterns("check*"))
-    edit_json(run / "model/model.json", lambda d: d.update(threshold=0.1))
+    edit_json(run / "model/model.json", lambda d: d.update(thresholds={"organ": 0.1, "cyst": 0.1}))
     output, images = tmp_path / "export", sorted(finished[1].target.glob("src/*"))[:2]
     cv2.imwrite(
         str(tall := tmp_path / "tall.jpg"), cv2.resize(cv2.imread(str(images[0])), (300, 500))

@@ -27,7 +27,10 @@ from tomo_jax.reporting.scores import score
 def run(finished, tmp_path):
     """A folder with nothing but the model."""
     shutil.copytree(finished[0] / "model", tmp_path / "run/model")
-    edit_json(tmp_path / "run/model/model.json", lambda d: d.update(threshold=0.1))
+    edit_json(
+        tmp_path / "run/model/model.json",
+        lambda d: d.update(thresholds={"organ": 0.1, "cyst": 0.1}),
+    )
     return tmp_path / "run"
 
 
@@ -148,7 +151,8 @@ def test_predict_needs_only_the_model_and_writes_what_the_api_returns(
 def test_the_threshold_is_the_models_unless_another_is_given(run, scans, tmp_path):
     image = sorted(scans.target.glob("src/*"))[0]
     (every,) = tomo_jax.load(run).predict([image], threshold=0)
-    edit_json(run / "model/model.json", lambda d: d.update(threshold=float(every.scores[2])))
+    least = dict.fromkeys(("organ", "cyst"), float(every.scores[2]))
+    edit_json(run / "model/model.json", lambda d: d.update(thresholds=least))
     assert len(tomo_jax.load(run).predict([image])[0].boxes) == 3
     arguments = f"--workdir={run}", f"--input={image}", f"--output={tmp_path}", "--no-overlays"
     for flags, count in (([], 3), (["--threshold=0"], len(every.boxes)), (["--threshold=1"], 0)):

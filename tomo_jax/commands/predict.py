@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workdir", type=place, required=True, help="the run folder, or an export")
     add("--input", type=place, required=True, help="a file or a folder")
     add("--output", type=place, required=True, help="the folder for detections and overlays")
-    add("--threshold", type=_share, help="the least score; default: the model's own")
+    add("--threshold", type=_share, help="the least score; default: each class's own")
     add("--no-overlays", action="store_true", help="write no pictures, which is faster")
     add_reading_keys(parser, "modality", "series", "slice_axis", "window")
 
@@ -33,23 +33,23 @@ def run(arguments: argparse.Namespace) -> None:
     predictor = Predictor.load(arguments.workdir)
     card, output, faults = predictor.card, remote.mirror(arguments.output), Faults()
     scanned = local_scans(arguments.input)
-    threshold = card.threshold if arguments.threshold is None else arguments.threshold
+    thresholds = card.thresholds_or(arguments.threshold)
     scans = find_scans(scanned, card.reading.changed(reading_keys(arguments)), faults)
     for message in faults.messages:
         log.error("%s", message)
     output.mkdir(parents=True, exist_ok=True)
     overlays = None if arguments.no_overlays else overlay_folder(output / "overlays")
-    log.info("Predicting with %s, from a score of %.2f.", card.summary, threshold)
+    log.info("Predicting with %s.", card.summary)
 
     def finish(prediction: Prediction | UserError) -> Result:
         if isinstance(prediction, UserError):
             raise UserError(str(prediction))
-        result = predictor.result(prediction, threshold)
+        result = predictor.result(prediction, arguments.threshold)
         if overlays:
             frame = "" if result.frame is None else f".{result.frame:04}"
             path, shown = (
                 overlays / f"{result.file_name}{frame}.png",
-                prediction.detections.above(threshold),
+                prediction.detections.above(thresholds),
             )
             try:
                 write_overlay(path, prediction.sample, shown, card.classes, result.missing)
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
     folder = scanned if scanned.is_dir() else scanned.parent
     info = {
         "description": card.summary,
-        "threshold": threshold,
+        "thresholds": thresholds,
         "image_folder": remote.as_given(str(folder.resolve())),
     }
     if count := write_results(output, results(), card.classes, info):

@@ -1,5 +1,6 @@
 """One image's detections."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ class Detections(NamedTuple):
     names: tuple[str, ...]
     """The class of each box."""
 
-    def above(self, threshold: float) -> "Detections":
-        count = int((self.scores >= threshold).sum())
-        return Detections(self.boxes[:count], self.scores[:count], self.names[:count])
+    def above(self, thresholds: Mapping[str, float]) -> "Detections":
+        """The boxes that reach their class's threshold."""
+        kept = np.flatnonzero(self.scores >= np.array([thresholds[name] for name in self.names]))
+        return Detections(self.boxes[kept], self.scores[kept], tuple(self.names[i] for i in kept))

@@ -76,8 +76,8 @@ class Predictor:
         """One result for each image, in order; a volume, video or folder gives one for each of its.
 
         An image is a path, or an array of uint8, uint16 or int16: grey [height, width] or RGB
-        [height, width, 3]. Boxes that score below `threshold`, by default the model's own, are left
-        out. Raises `tomo_jax.errors.UserError` if an image cannot be used.
+        [height, width, 3]. Boxes that score below `threshold`, by default their class's own, are
+        left out. Raises `tomo_jax.errors.UserError` if an image cannot be used.
         """
         if isinstance(images, str | os.PathLike):
             raise UserError("predict takes a list of images: put a single path in brackets.")
@@ -96,7 +96,7 @@ class Predictor:
 
     def result(self, prediction: Prediction, threshold: float | None = None) -> Result:
         record, sample, found = prediction
-        boxes, scores, names = found.above(self.card.threshold if threshold is None else threshold)
+        boxes, scores, names = found.above(self.card.thresholds_or(threshold))
         height, width = record.plane.stored_size if record.plane else sample.image.shape[:2]
         boxes = record.plane.boxes_as_stored(boxes) if record.plane else boxes
         missing = self.card.missing_among(names)

@@ -36,7 +36,9 @@ def load(path: Path) -> Callable[[np.ndarray], list[dict[str, Any]]]:
         return [
             {"name": card["classes"][label], "score": float(score), "box": box.tolist()}
             for box, label, score in zip(boxes, labels, scores, strict=True)
-            if score > 0 and score >= card["threshold"] and (box[2:] > box[:2]).all()
+            if score > 0
+            and score >= card["thresholds"][card["classes"][label]]
+            and (box[2:] > box[:2]).all()
         ]
 
     return detect

@@ -60,15 +60,18 @@ class ModelCard:
     size: str | None
     expected: dict[str, int]
     """How many boxes of a class most of the source's images have."""
-    threshold: float = USUAL_THRESHOLD
-    """The score from which a box is shown."""
+    thresholds: dict[str, float]
+    """By class, the score from which a box is shown."""
     calibrated: bool = False
+
+    def thresholds_or(self, threshold: float | None) -> dict[str, float]:
+        return self.thresholds if threshold is None else dict.fromkeys(self.classes, threshold)
 
     @property
     def threshold_origin(self) -> str:
         if self.calibrated:
-            return "that balances missed and false boxes best on validation images"
-        return "that is a default, since no validation images could choose it"
+            return "which balances missed and false boxes best on validation images"
+        return "which is a default, since no validation images could choose it"
 
     def missing_among(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(name for name, count in self.expected.items() if names.count(name) < count)
@@ -107,6 +110,7 @@ def read_card(workdir: str | os.PathLike[str]) -> ModelCard:
     stored = read_versioned_json(folder / _CARD, MODEL_FORMAT)
     if stored.pop("format") == 1:
         stored |= {"size": None, "expected": {}}
+        stored["thresholds"] = dict.fromkeys(stored.get("classes", ()), USUAL_THRESHOLD)
     try:
         reference = stored["reference_histogram"]
         parts: dict[str, Any] = {

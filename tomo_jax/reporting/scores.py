@@ -50,7 +50,7 @@ def score(
         overlay_folder(overlays)
         for index in range(0, len(records), -(-len(records) // _OVERLAYS)):
             path = overlays / f"{index}_{Path(records[index].name).stem[:60]}.png"
-            shown = detections[index].above(card.threshold)
+            shown = detections[index].above(card.thresholds)
             write_overlay(path, decode(records[index]), shown, card.classes)
     groups = (record.group for record in records)
     matches = match(

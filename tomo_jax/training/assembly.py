@@ -18,7 +18,7 @@ from tomo_jax.data.loading import ImageSet, typical_sizes
 from tomo_jax.data.pipeline import Equilibrium, Pipeline
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
-from tomo_jax.inference.stored_model import Decoding, ModelCard, ReferenceHistogram
+from tomo_jax.inference.stored_model import USUAL_THRESHOLD, Decoding, ModelCard, ReferenceHistogram
 from tomo_jax.models.detector import Architecture, Detector
 from tomo_jax.runtime.inputs import local_data
 from tomo_jax.training.objective import Objective
@@ -102,6 +102,7 @@ def build_model_card(config: ConfigDict, task: Task, pipeline: Pipeline) -> Mode
         step=0,
         planned_steps=config.train.steps,
         size=config.size,
+        thresholds=dict.fromkeys(task.classes, USUAL_THRESHOLD),
         expected=expected_counts((r.class_names for r in images.records), task.classes),
     )
 

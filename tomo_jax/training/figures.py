@@ -121,9 +121,10 @@ def _held_out(domain: Domain) -> list[Record]:
 def _look(predictor: Predictor, records: Sequence[Record]) -> list[_Seen]:
     sizing, seen = predictor.card.sizing, []
     predictions = progress_bar("Drawing", len(records), predictor.run(records))
-    for record, (image, truth), (boxes, scores, names) in predictions:
+    for record, (image, truth), detections in predictions:
+        boxes, _, names = detections.above(predictor.card.thresholds)
         scaled, factors = sizing.scale(image)
-        found = Labels(boxes * factors, names).select(scores >= predictor.card.threshold)
+        found = Labels(boxes * factors, names)
         known = record.labels and Labels(truth.boxes * factors, truth.names)
         seen.append(_Seen(sizing.on_canvas(scaled), found, known))
     return seen

@@ -44,7 +44,8 @@ class Report:
         }
         sets = {domain: self.scored[f"{domain}_{split}"] for domain, split in splits.items()}
         titles = {d: f"the {d}'s {_SPLIT_WORDS.get(s, s)} images" for d, s in splits.items()}
-        tallies = {d: tally(s.matches, s.ranked_scores, card.threshold) for d, s in sets.items()}
+        least = [card.thresholds[name] for name in card.classes]
+        tallies = {d: tally(s.matches, s.ranked_scores, least) for d, s in sets.items()}
         summary = [_sentence(titles[d], sets[d].metrics, tallies[d]) for d in sets]
         galleries: dict[str, list[Picture]] = {}
         rates = None
@@ -121,7 +122,7 @@ class Report:
         found, missed, false = (part.sum(1) for part in counts)
         captions = [*map("{} found, {} missed, {} false".format, found, missed, false)]
         order = np.lexsort((-found, missed + false)).tolist()
-        shown = [each.above(self.predictor.card.threshold) for each in scored.detections]
+        shown = [each.above(self.predictor.card.thresholds) for each in scored.detections]
         best, worst = self._ends(order, records, shown, captions)
         return {f"The best of {title}": best, f"The worst of {title}": worst}
 
@@ -130,7 +131,7 @@ class Report:
         results = over_images(self.predictor.attempt(records), "Looking", len(records))
         # Under `source_only` nothing has read these yet, and one may be damaged.
         seen = [
-            (r.record, r.detections.above(card.threshold)) for r in results if isinstance(r, tuple)
+            (r.record, r.detections.above(card.thresholds)) for r in results if isinstance(r, tuple)
         ]
         records, shown = [record for record, _ in seen], [found for _, found in seen]
         missing = [card.missing_among(found.names) for found in shown]

@@ -184,7 +184,7 @@ class Run:
             "synthetic": task.synthetic,
             "data_notes": task.notes,
             "warnings": [],
-            "threshold": predictor.card.threshold,
+            "thresholds": predictor.card.thresholds,
             **self.scoring.results(scored, adapted_on, task.synthetic),
             "last_scalars": notes["scalars"],
         }

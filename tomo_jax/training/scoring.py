@@ -10,7 +10,7 @@ from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.loading import survey
 from tomo_jax.data.records import Record, without
 from tomo_jax.errors import UserError
-from tomo_jax.evaluation.operating_point import best_threshold
+from tomo_jax.evaluation.operating_point import best_thresholds
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.inference.stored_model import ModelCard
 from tomo_jax.reporting.scores import Scored, score, score_table
@@ -65,11 +65,12 @@ class Scoring:
         return len(without(scored, adapted_on)) < len(scored)
 
     def calibrated(self, predictor: Predictor, domain: str) -> ModelCard:
-        """The card with the threshold that suits the val split of the domain that was learnt."""
+        """The card with the thresholds that suit the val split of the domain that was learnt."""
         if records := self.sets.get(f"{domain}_val"):
             scored = score(predictor, records)
-            if (threshold := best_threshold(scored.matches, scored.ranked_scores)) is not None:
-                return dataclasses.replace(predictor.card, threshold=threshold, calibrated=True)
+            if best := best_thresholds(scored.matches, scored.ranked_scores):
+                thresholds = dict(zip(predictor.card.classes, best, strict=True))
+                return dataclasses.replace(predictor.card, thresholds=thresholds, calibrated=True)
         return predictor.card
 
     def score_all(self, predictor: Predictor, folder: RunFolder | None) -> dict[str, Scored]:

@@ -64,10 +64,10 @@ class Task:
     @property
     def notes(self) -> list[str]:
         leaks = [
-            f"{len(shared)} of the {role}'s patients or files are in both {first} and {second}, "
-            "which flatters the scores. `check` names them."
+            f"Some of the {role}'s patients or files are in two splits, which flatters the scores. "
+            "`check` names them."
             for role, domain in (("source", self.source), ("target", self.target))
-            for first, second, shared in shared_between_splits(domain)
+            if any(shared_between_splits(domain))
         ]
         return list(dict.fromkeys([*self.source.notes, *self.target.notes, *leaks]))
 
