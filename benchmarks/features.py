@@ -1,5 +1,6 @@
 """`prepare`, `evaluate`, a checkpoint and the figures."""
 
+import resource
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from pathlib import Path
 from inputs import write_jpegs, write_labels
 from timing import in_fresh_process, measure, report
 from tomo_jax.config.settings import Settings
+from tomo_jax.data.loading import decode
+from tomo_jax.data.pixels.finding import find_images
+from tomo_jax.data.reading import Reading
 
 _SIZE, _DIFFERENT, _COUNTS = (768, 1024), 50, (200, 2000)
 
@@ -55,6 +59,17 @@ def _time_verb(*words: str) -> float:
     ).median
 
 
+def _predict(*words: str) -> tuple[float, float]:
+    """Seconds, and the peak in gigabytes. It must be the only child of its process."""
+    seconds = _time_verb("predict", *words)
+    return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+
+
+def time_reading(folder: Path) -> float:
+    records = find_images(folder, Reading.of())
+    return measure(lambda _: sum(1 for _ in map(decode, records)), [0], 1, 0).median
+
+
 def run(settings: Settings, repeats: int, with_peer: bool) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -76,5 +91,18 @@ def run(settings: Settings, repeats: int, with_peer: bool) -> None:
             timings[f"evaluate, {count:,} images"] = _time_verb(
                 "evaluate", f"--workdir={folder}/run", f"--input={data}", "--split=train"
             )
+            timings[f"check, {count:,} images"] = _time_verb(
+                "check", f"--input={data}", f"--output={data}_check"
+            )
+        timings["export"] = _time_verb(
+            "export", f"--workdir={folder}/run", f"--output={folder}/export"
+        )
+        for count, flags in ((1000, []), (1000, ["--no-overlays"]), (10_000, ["--no-overlays"])):
+            if not (data := folder / f"predict{count}").exists():
+                _write_domain(data, examples, count)
+            places = f"--workdir={folder}/run", f"--input={data}", f"--output={data}_found"
+            seconds, peak = in_fresh_process(_predict, *places, *flags)
+            timings[f"predict {count:,} {''.join(flags)}, in {peak:.2f} GB"] = seconds
+        timings["decoding 1,000 on one thread"] = time_reading(folder / "predict1000")
     for name, seconds in timings.items():
         report(name, f"{seconds:8.1f} s")

@@ -158,7 +158,9 @@ def test_the_threshold_is_the_models_unless_another_is_given(run, scans, tmp_pat
     for flags, count in (([], 3), (["--threshold=0"], len(every.boxes)), (["--threshold=1"], 0)):
         assert run_main("predict", *arguments, *flags) == 0
         assert len(COCO(tmp_path / "detections.json").anns) == count
-    assert (tmp_path / "images.csv").read_text().splitlines()[1] == f"{image.name},,0,organ; cyst"
+    assert (tmp_path / "detections_by_image.csv").read_text().splitlines()[
+        1
+    ] == f"{image.name},,0,organ; cyst"
     assert not (tmp_path / "overlays").exists()
 
 

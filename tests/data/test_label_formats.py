@@ -199,6 +199,7 @@ def test_labelmes_shapes_and_its_embedded_image(tmp_path):
             "file, width, height, class, x1, y1, x2, y2\na.png, 120, 80, 肝, 40.5, 60, 10.5, 20",
             "utf-8",
         ),
+        ("Name,file,width,height,class_id,x,y,w,h\nZhang,a.png,120,80,肝,10.5,20,30,40", "utf-8"),
         ("file,class,x_center,y_center,w,h\na,肝,25.5,40,30,40\n\n", "utf-8"),
     ],
 )
@@ -262,6 +263,8 @@ def test_labels_name_the_frames_of_a_video(tmp_path):
         ("imagesTr/p_0000.nii.gz", "labelsTr/p.nii.gz"),
         ("p.nrrd", "p.seg.nrrd"),
         ("p.mhd", "p_gt.mhd"),
+        ("p/CT.nrrd", "p/Segmentation.seg.nrrd"),
+        ("p/imaging.nii.gz", "p/segmentation.nii.gz"),
         ("p/DICOM", "p/mask.nii.gz"),
         ("images/p", "masks/p.nrrd"),
     ],
@@ -296,3 +299,70 @@ def test_colour_masks_and_masks_that_are_not(tmp_path):
         save_image(tmp_path / "a_mask.png", wrong)
         with pytest.raises(UserError, match=rf"a_mask\.png.*{message}"):
             read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("scan", "mask"),
+    [
+        ("imagesTr/c{}_0000.png", "labelsTr/c{}.png"),
+        ("image_{}.png", "mask_{}.png"),
+        ("frames/img_{}.png", "masks/mask_{}.png"),
+        ("train_images/{}.png", "train_masks/{}.png"),
+        ("original/{}.png", "ground_truth/{}.png"),
+        ("{}_json/img.png", "{}_json/label.png"),
+        ("JPEGImages/{}.png", "SegmentationClass/{}.png"),
+    ],
+)
+def test_mask_images_meet_their_scans_and_are_never_adapted_on(scan, mask, tmp_path):
+    images, masks = draw_stack(np.random.default_rng(0), 90, (1, 2), 2)
+    for i in range(2):
+        save_image(tmp_path / scan.format(i), images[i])
+        for name in (mask, "SegmentationObject/{}.png", "stray_mask_9{}.png"):
+            save_image(tmp_path / name.format(i), masks[i].astype(np.uint8))
+        save_image(tmp_path / f"AnnotationsVisualization/{i}.png", images[i])
+    save_image(tmp_path / "0_manual.png", images[0])  # A scan, whatever its name.
+    domain = read(tmp_path)
+    assert_boxes_fit(domain.labelled("train"), "organ", "cyst")
+    assert {r.name for r in domain.find_unlabelled()} == {*map(scan.format, (0, 1)), "0_manual.png"}
+
+
+def test_a_yaml_file_chooses_its_own_folder_and_lists(tmp_path):
+    for name in "ab":
+        images = save_set(tmp_path / name, [f"images/{name}{i}.png" for i in range(3)])
+        hospital.write_yolo(tmp_path / name, images)
+        write(tmp_path / name / "first.txt", f"images/{name}0.png\nimages/{name}1.png")
+        write(tmp_path / name / "second.txt", f"./images/{name}2.png")
+    text = "path: ../a\rtrain: first.txt\rval: second.txt\rnames: [no, 01]"
+    domain = read(write(tmp_path / "cfg/a.yaml", text))
+    assert {split: len(records) for split, records in domain.splits.items()} == {
+        "train": 2,
+        "val": 1,
+    }
+    assert (
+        domain.labelled("train")[0].class_names == ("no", "01")
+        and len(domain.find_unlabelled()) == 3
+    )
+
+
+def test_cvats_subsets_share_frame_names_and_its_boxes_may_be_turned(tmp_path):
+    for split in ("Train", "Test"):
+        save_set(tmp_path, [f"images/{split}/frame_0.png"])
+        images = {"frame_0.png": ((80, 120), {"organ": [10, 20, 40, 10]})}
+        file = write_coco(tmp_path, images, f"annotations/instances_{split}.json")
+    edit_json(file, lambda d: d["annotations"][0].update(attributes={"rotation": 90}))
+    (record,) = read(tmp_path).splits["test"]
+    np.testing.assert_allclose(record.labels.boxes, [[25, 5, 35, 45]], atol=1e-4)
+    (tmp_path / record.name).unlink()
+    save_set(tmp_path, ["images/Test/frame_1.png"])
+    with pytest.raises(UserError, match="no such image"):
+        read(tmp_path)
+
+
+def test_a_lone_train_folder_is_split_but_one_file_is_not_by_stray_folders(tmp_path):
+    hospital.write_yolo(
+        tmp_path / "a", save_set(tmp_path / "a", ["obj_train_data/x.png", "obj_train_data/y.png"])
+    )
+    file = write_coco(
+        tmp_path / "b", save_set(tmp_path / "b", ["train/x.png", "test/y.png", "z.png"])
+    )
+    assert [*read(tmp_path / "a").splits] == [*read(file).splits] == ["all"]

@@ -61,3 +61,11 @@ def test_a_video_stays_in_one_split_and_does_not_outweigh_the_others(tmp_path):
     task = task_of(tmp_path, [f"{letter}.avi,{i}" for letter in "abc" for i in range(50)])
     assert [*map(len, owners(task))] == [1, 1, 1]
     assert [*map(len, task.source.splits.values())] == [32, 50, 50]
+
+
+def test_numbered_patients_keep_their_files_together(tmp_path):
+    names = [f"patient{number}_{view}.avi" for number in range(5) for view in ("2CH", "4CH")]
+    for name in names:
+        save_video(tmp_path / name, np.zeros((2, 32, 32), np.uint8))
+    members = task_of(tmp_path, [f"{name},0" for name in names]).members()["source"]
+    assert sorted(sum(members.values(), [])) == [f"patient{number}" for number in range(5)]  # noqa: RUF017

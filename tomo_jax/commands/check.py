@@ -31,16 +31,25 @@ def run(arguments: argparse.Namespace) -> None:
 
     lone = {"data.source": arguments.input} if arguments.input else {}
     settings = read_settings(arguments.config or "custom", arguments.overrides | lone)
-    values = resolve(settings, devices=1, on_cpu=True)
+    earlier = None
+    if "model.weights" in settings:  # Only then is JAX worth loading.
+        from tomo_jax.training import identity, warm_start
 
+        earlier = warm_start.earlier_model(settings["model.weights"])
+        identity.portable(resolve(settings, devices=1, on_cpu=True))  # Finds a missing file.
+    inherited = warm_start.inherited(earlier, settings) if earlier else None
+    values = resolve(settings, devices=1, on_cpu=True, inherited=inherited)
+
+    from tomo_jax.reporting.overlays import overlay_folder
     from tomo_jax.runtime.files import write_json
     from tomo_jax.training.checkup import check
 
     output = remote.mirror(arguments.output)
-    found = check(values, is_task=not lone)
+    pictures = overlay_folder(output / "pictures")
+    found = check(values, is_task=not lone, classes=earlier.classes if earlier else None)
     document = _document(found)
     write_json(output / "check.json", document)
-    _draw(found, values, output / "pictures")
+    _draw(found, values, pictures)
     print(_text(document, values["size"]))
     log.info("Wrote check.json and pictures/ to %s.", output)
     remote.push(output)

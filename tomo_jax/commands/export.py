@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     marker = output / "export.json"
     card, variables = read_model(arguments.workdir)
     present = remote.objects_below(output) or list(output.glob("*"))
-    if present and marker not in present:
+    if present and not {marker, output / "model.json", output / "model.jax"} <= {*present}:
         raise UserError(f"{output} holds other files. Choose a new or empty --output.")
     sources = (local_model(arguments.workdir) / name for name in ("results.json", marker.name))
     results: dict[str, Any] = next(

@@ -9,6 +9,7 @@ import numpy as np
 from tomo_jax.data.pixels.planes import Plane
 
 T = TypeVar("T")
+_GOLDEN_RATIO = 0.618034
 
 
 class Pixels(Protocol):
@@ -76,6 +77,17 @@ def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
     """At most `most` items, from the middles of equal stretches."""
     count = min(most, len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+
+
+def staggered(items: Sequence[T], most: int) -> list[T]:
+    """As `evenly_spaced`, but never in step with a cycle, such as the slices of a cine volume."""
+    count = min(most, len(items))
+    stretches = [
+        items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)
+    ]
+    return [
+        stretch[int(i * _GOLDEN_RATIO % 1 * len(stretch))] for i, stretch in enumerate(stretches)
+    ]
 
 
 def without(records: Iterable[Record], others: Iterable[Record]) -> list[Record]:

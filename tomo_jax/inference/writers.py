@@ -19,7 +19,7 @@ _IMAGE_COLUMNS = ["file_name", "frame", "boxes", "missing"]
 def write_results(
     folder: Path, results: Iterable[Result], classes: Iterable[str], info: dict[str, Any]
 ) -> int:
-    """detections.json, detections.csv and images.csv, if there is a result. Returns how many."""
+    """The three detections files, if there is a result. Returns how many."""
     results = iter(results)
     if not (first := list(itertools.islice(results, 1))):
         return 0
@@ -31,7 +31,7 @@ def write_results(
         )
         annotations = files.enter_context(tempfile.TemporaryFile("w+", dir=folder))
         add_box = files.enter_context(table_writer(folder / "detections.csv"))
-        add_image = files.enter_context(table_writer(folder / "images.csv"))
+        add_image = files.enter_context(table_writer(folder / "detections_by_image.csv"))
         add_box(_BOX_COLUMNS)
         add_image(_IMAGE_COLUMNS)
         coco.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},\n')

@@ -49,8 +49,11 @@ class Checkup(NamedTuple):
     others: list[str]
 
 
-def check(values: Settings, *, is_task: bool) -> Checkup:
-    """Without `is_task`, the source is a lone domain, which may as well be a target."""
+def check(values: Settings, *, is_task: bool, classes: Sequence[str] | None = None) -> Checkup:
+    """Without `is_task`, the source is a lone domain, which may as well be a target.
+
+    `classes` are those of a model that the run starts from.
+    """
     faults, others = Faults(), Faults()
     root, paths = (
         local_data(values["data.root"]),
@@ -68,22 +71,38 @@ def check(values: Settings, *, is_task: bool) -> Checkup:
         }
         if data and domains and (is_task or domains["source"].splits.keys() & {"train", UNSPLIT}):
             whole = dataclasses.replace(data, domains=domains)
-            faults.attempt(_require_trainable, whole, class_map, values if is_task else None)
+            faults.attempt(
+                _require_trainable, whole, class_map, values if is_task else None, classes
+            )
         sides = values["data.short_side"], values["data.long_side"]
-        inspector = _Inspector(Sizing(*sides, sides[1], sides[1]), faults, others)
+        inspector = _Inspector(Sizing(*sides, sides[1], sides[1]), faults, others, values)
         summaries = {
             role: inspector.summary(domain.renamed(class_map), adapted_on=role == "target")
             for role, domain in domains.items()
         }
     notes = [*dict.fromkeys(note for domain in domains.values() for note in domain.notes)]
-    return Checkup(summaries, notes, list(faults.messages), list(others.messages))
+    return Checkup(
+        summaries,
+        notes,
+        list(faults.messages),
+        [m for m in others.messages if m not in faults.messages],
+    )
 
 
-def _require_trainable(data: DataSet, class_map: dict[str, str], values: Settings | None) -> None:
+def _require_trainable(
+    data: DataSet, class_map: dict[str, str], values: Settings | None, classes: Sequence[str] | None
+) -> None:
     task = Task.of(data, class_map)
+    task.with_classes(classes or task.classes)
     task.training_records(values["train.labels"] if values else "source")
-    if values and any(value for key, value in values.items() if key.endswith(".enabled")):
-        task.require_unlabelled()
+    if values and _adapts(values):
+        (
+            task.without_held_out_target() if values["data.hold_out_target"] else task
+        ).require_unlabelled()
+
+
+def _adapts(values: Settings) -> bool:
+    return any(value for key, value in values.items() if key.endswith(".enabled"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +110,7 @@ class _Inspector:
     sizing: Sizing
     faults: Faults
     others: Faults
+    values: Settings
 
     def summary(self, domain: Domain, adapted_on: bool) -> DomainSummary:
         sets, summary = dict(domain.splits), DomainSummary()
@@ -107,8 +127,22 @@ class _Inspector:
         for split, records in sets.items():
             if records:
                 shown = max(_SHOWN // sum(map(bool, sets.values())), 1)
-                self._add_split(summary, split, records, shown, first_seen)
+                unread = adapted_on and split not in ("val", "test") and self._is_unread(split)
+                inspector = dataclasses.replace(self, faults=self.others) if unread else self
+                inspector._add_split(summary, split, records, shown, first_seen)
+                if unread and _adapts(self.values):  # Its labels are not read, but its pixels are.
+                    read = successes(
+                        lambda r: r.pixels.read().size, records, "Checking", self.faults
+                    )
+                    collections.deque(read, maxlen=0)
         return summary
+
+    def _is_unread(self, split: str) -> bool:
+        """Whether training leaves one of the target's training sets, as it is here, alone."""
+        is_read = (
+            _adapts(self.values) if split == UNLABELLED else self.values["train.labels"] == "target"
+        )
+        return not is_read
 
     def _add_split(
         self,

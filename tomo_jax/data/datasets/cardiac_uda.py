@@ -8,9 +8,9 @@ from tomo_jax.data.datasets.domain import Domain
 from tomo_jax.data.datasets.folders import read_domain
 from tomo_jax.data.datasets.splits import by_split, split_patients
 from tomo_jax.data.labels.mask_files import Case, find_cases, label_cases
-from tomo_jax.data.pixels.finding import list_files, report_unused
+from tomo_jax.data.pixels.finding import list_files
 from tomo_jax.data.pixels.frames import Spool
-from tomo_jax.data.pixels.naming import sort_files
+from tomo_jax.data.pixels.sorting import sort_files
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import listing
@@ -26,8 +26,9 @@ def _read(root: Path, site: str, reading: Reading) -> Domain | None:
         converted = find_folders(root, site)
         return read_domain(converted[0], reading) if converted else None
     names = [f"{folder.name}/{name}" for folder in folders for name in list_files(folder)]
-    root, files = folders[0].parent, sort_files(name for name in names if ".nii" in name.lower())
-    cases = _with_copies_as_one(find_cases(root, report_unused(root, files), reading))
+    root = folders[0].parent
+    files = sort_files(root, (name for name in names if ".nii" in name.lower()))
+    cases = _with_copies_as_one(find_cases(root, files.reported(root), reading))
     if not cases:
         return None
     # The split is made from the videos alone, so that labels cannot choose what is adapted on.

@@ -13,7 +13,7 @@ from tomo_jax.data.datasets.splits import by_split, split_patients
 from tomo_jax.data.labels.mask_files import Case, find_cases, label_cases, read_mask
 from tomo_jax.data.pixels.finding import list_files
 from tomo_jax.data.pixels.frames import Spool
-from tomo_jax.data.pixels.naming import sort_files
+from tomo_jax.data.pixels.sorting import sort_files
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Record
 from tomo_jax.errors import UserError
@@ -33,7 +33,7 @@ def _read(root: Path, modality: str, reading: Reading) -> Domain | None:
     if prepared := pnp_release.read(root, names, modality, reading):
         return prepared
     raw = re.compile(rf"(?i)(?:.*/)?{modality}_train_(\d+)_(image|label)\.nii(\.gz)?")
-    found = find_cases(root, sort_files(filter(raw.fullmatch, names)), reading)
+    found = find_cases(root, sort_files(root, filter(raw.fullmatch, names)), reading)
     cases = [case.changed(patient=raw.sub(r"\1", case.scan.name)) for case in found]
     if not cases:
         return None

@@ -10,10 +10,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tomo_jax.data.datasets.domain import SPLITS, UNSPLIT, Domain
-from tomo_jax.data.records import Record, evenly_spaced
+from tomo_jax.data.records import Record, staggered
 from tomo_jax.errors import UserError, listing
 
 _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
+_NUMBERED_PATIENT = re.compile(r"(?i)(?<![a-z])(patient|subject|sub)[_ -]?\d+")
 log = logging.getLogger(__name__)
 
 
@@ -64,6 +65,7 @@ def with_patients(domain: Domain, pattern: str) -> Domain:
 def with_splits(domain: Domain, rule: str) -> Domain:
     """Splits a set that has no splits, if it has enough independent parts. See `data.split`."""
     records = domain.splits.get(UNSPLIT, [])
+    records = _by_numbered_patient(records) if rule == "auto" else records
     nameless = [record for record in records if record.patient is None]
     if not records or rule == "none" or (nameless and rule == "patient"):
         return domain
@@ -86,18 +88,27 @@ def with_splits(domain: Domain, rule: str) -> Domain:
     return dataclasses.replace(domain, splits=splits, notes=(*domain.notes, note))
 
 
+def _by_numbered_patient(records: list[Record]) -> list[Record]:
+    """Joins the files of patient0001, if all paths are like that and no id says otherwise."""
+    found = [r.group in r.name and _NUMBERED_PATIENT.search(r.name) for r in records]
+    patients = [match[0].lower() for match in found if match]
+    if len(patients) < len(records) or len(set(patients)) < len(SPLITS):
+        return records
+    return [dataclasses.replace(r, patient=p) for r, p in zip(records, patients, strict=True)]
+
+
 def with_short_loops(domain: Domain, most: int) -> Domain:
     """Thins the labelled frames of each loop that is trained on, so none outweighs the others."""
     split = "train" if "train" in domain.splits else UNSPLIT
     loops = collections.defaultdict(list)
-    for record in domain.splits.get(split, ()):
+    for index, record in enumerate(domain.splits.get(split, ())):
         if record.in_loop:
-            loops[record.name].append(record.frame)
-    kept = {name: set(evenly_spaced(frames, most)) for name, frames in loops.items()}
-    if not (long := [name for name in loops if len(kept[name]) < len(loops[name])]):
+            loops[record.pixels.place].append(index)
+    if not (long := [frames for frames in loops.values() if len(frames) > most]):
         return domain
     log.info("Training on %d frames of each of %d longer loops (data.max_frames).", most, len(long))
-    records = [r for r in domain.splits[split] if not r.in_loop or r.frame in kept[r.name]]
+    dropped = {index for frames in long for index in {*frames} - {*staggered(frames, most)}}
+    records = [record for index, record in enumerate(domain.splits[split]) if index not in dropped]
     return dataclasses.replace(domain, splits=domain.splits | {split: records})
 
 

@@ -35,7 +35,7 @@ def locate(entry: Entry, locator: Locator, named_after_image: bool) -> Located:
     stem = naming.without_suffix(entry.file.name) if named_after_image else ""
     name = locator.exactly(entry.image, label) if entry.image else None
     if stem and not (name and naming.without_suffix(posixpath.basename(name)) == stem):
-        name = _by_own_name(stem, label, locator) or name
+        name = locator.loosely(stem, label) or name
     if not name and entry.image:
         name = locator.find(entry.image, label)
     if not name and (numbered := _NUMBERED.fullmatch(stem)):
@@ -49,11 +49,6 @@ def locate(entry: Entry, locator: Locator, named_after_image: bool) -> Located:
             f"{locator.root}."
         )
     return Located(entry, name)
-
-
-def _by_own_name(stem: str, label: str, locator: Locator) -> str | None:
-    # Some tools keep the image's suffix, as in a.png.xml.
-    return locator.find(stem, label) if naming.suffix_of(stem) else locator.named_like(stem, label)
 
 
 def attach(

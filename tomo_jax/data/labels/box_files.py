@@ -55,6 +55,7 @@ def read_box_files(
     beside: Sequence[str],
     locator: Locator,
     reading: Reading,
+    legends: Sequence[Path] = (),
     alone: bool = False,
 ) -> dict[str | None, LabelledSplit]:
     """By split, with None for images that have none.
@@ -65,7 +66,7 @@ def read_box_files(
     root, faults, legend = locator.root, Faults(), yolo.Legend()
     suffixes, _, read, one_file_an_image = FORMATS[name]
     if name == "yolo":
-        legend = yolo.read_legend([root / n for n in beside if yolo.is_legend(root / n)], faults)
+        legend = yolo.read_legend(legends, faults)
         read = functools.partial(read, legend=legend)
     if one_file_an_image:
         # An empty or damaged file is known by its image's name.
@@ -85,7 +86,10 @@ def read_box_files(
             located += filter(None, [faults.attempt(locate, entry, locator, one_file_an_image)])
     if one_file_an_image and not alone:
         located += _without_a_file(located, locator, are_background=name == "yolo")
-    located = _split_by_place(located, beside, locator, faults)
+    if one_file_an_image:
+        located = _split_by_lists(located, beside, legend, locator, faults)
+    if reading.split == "auto":
+        located = _split_by_folders(located)
 
     splits = collections.defaultdict(list)
     labelled_by: dict[tuple[object, ...], Path] = {}
@@ -146,15 +150,36 @@ def _without_a_file(
     return empty
 
 
-def _split_by_place(
-    located: list[Located], beside: Sequence[str], locator: Locator, faults: Faults
+def _split_by_folders(located: list[Located]) -> list[Located]:
+    """Labels that give no split follow their images' folders, if those split the whole set."""
+    splits = []
+    for entry, name in located:
+        is_inside = name and not name.startswith(("/", "../"))
+        if entry.split or not (split := is_inside and naming.split_of_folders(str(name))):
+            return located
+        splits.append(split)
+    if "train" not in splits:
+        return located
+    return [
+        Located(e._replace(split=s), name) for (e, name), s in zip(located, splits, strict=True)
+    ]
+
+
+def _split_by_lists(
+    located: list[Located],
+    beside: Sequence[str],
+    legend: yolo.Legend,
+    locator: Locator,
+    faults: Faults,
 ) -> list[Located]:
-    """Where the label file gives no split, a list such as train.txt or the image's folder may."""
+    """Where the label file gives no split, a list such as train.txt may."""
     if all(entry.split for entry, _ in located):
         return located
     lists = {m[0]: m[1].lower() for m in map(_SPLIT_LIST.fullmatch, beside) if m}
     lists = {f: word for f, word in lists.items() if "main/" in f.lower()} or lists
-    listed = collections.defaultdict(list)
+    named = {f: legend.split_of_folder.get(naming.folded(f.rpartition("/")[2])) for f in beside}
+    lists = {file: split for file, split in named.items() if split} or lists
+    listed: dict[str | None, list[str | None]] = collections.defaultdict(list)
     for file, word in lists.items():
         if word == "trainval" and "train" in lists.values():
             continue
@@ -166,8 +191,6 @@ def _split_by_place(
         Located(entry._replace(split=split), name)
         for entry, name in located
         for split in (
-            [entry.split]
-            if entry.split
-            else dict.fromkeys(listed.get(name or "", [naming.split_of_folders(name or "")]))
+            [entry.split] if entry.split else dict.fromkeys(listed.get(name or "", [None]))
         )
     ]

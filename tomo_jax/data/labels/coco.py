@@ -1,6 +1,7 @@
 """Reads COCO detection files, as CVAT, Label Studio, Roboflow and `predict` write them."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -122,4 +123,10 @@ def _corners(entry: Any, where: str) -> list[float]:
             "with no negative size."
         )
     x, y, width, height = bbox
+    attributes = entry.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees.
+        angle = math.radians(numbers([attributes["rotation"]], f"{where} has the rotation")[0])
+        cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+        sides = width * cos + height * sin, width * sin + height * cos
+        x, y, width, height = x + (width - sides[0]) / 2, y + (height - sides[1]) / 2, *sides
     return [x, y, x + width, y + height]

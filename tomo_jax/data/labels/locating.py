@@ -8,7 +8,13 @@ import urllib.parse
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from tomo_jax.data.pixels.naming import folded, folders_of, without_suffix
+from tomo_jax.data.pixels.naming import (
+    folded,
+    folders_of,
+    split_of_folders,
+    split_of_word,
+    without_suffix,
+)
 from tomo_jax.errors import UserError, listing
 
 IMAGE_FOLDERS = ("src", "images")
@@ -24,8 +30,9 @@ class Locator:
 
     def find(self, written: str, label: str) -> str | None:
         """The image that the file `label` calls `written`. Refuses to choose among several."""
-        if exact := self.exactly(written, label):
-            return exact
+        return self.exactly(written, label) or self.loosely(written, label)
+
+    def loosely(self, written: str, label: str) -> str | None:
         written = written.replace("\\", "/")
         for spelling in _spellings(written):
             base = folded(spelling.rpartition("/")[2])
@@ -41,7 +48,7 @@ class Locator:
             if name in self.names:
                 return name
         # A file elsewhere, or behind a second link to a folder, is not in the listing.
-        for folder in (*IMAGE_FOLDERS, "") if "/" in written else ():
+        for folder in (*IMAGE_FOLDERS, ""):
             if _is_file(self.root / (name := posixpath.join(here, folder, written))):
                 return name
         return None
@@ -54,6 +61,11 @@ class Locator:
     def _nearest(self, candidates: Collection[str], written: str, label: str) -> str | None:
         own = {*folders_of(written), *folders_of(urllib.parse.unquote(written))}
         context = own | set(folders_of(label))
+        # A label file that is named after its image says nothing by its name.
+        stem = without_suffix(label.rpartition("/")[2])
+        split = split_of_folders(label) or (
+            None if folded(stem) in self._by_stem else split_of_word(stem)
+        )
         is_relative = not _ABSOLUTE.match(written)
 
         def contradicts(folders: set[str]) -> bool:
@@ -63,7 +75,8 @@ class Locator:
 
         ranks = collections.defaultdict(list)
         for name in self._narrowed(candidates, context):
-            if not contradicts(folders := set(folders_of(name))):
+            in_other_split = split in self._splits and split_of_folders(name) not in (split, None)
+            if not contradicts(folders := set(folders_of(name))) and not in_other_split:
                 beside = posixpath.dirname(name) == posixpath.dirname(label)
                 ranks[len(folders & context), -len(folders - context), beside].append(name)
         best = sorted(ranks[max(ranks)]) if ranks else [None]
@@ -97,6 +110,10 @@ class Locator:
                 for folder in set(folders_of(name)):
                     index[folder, stem].append(name)
         return index
+
+    @functools.cached_property
+    def _splits(self) -> set[str]:
+        return {split for folder in self._folders if (split := split_of_folders(f"{folder}/"))}
 
     @functools.cached_property
     def _folders(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Labels scans from their masks, which are images or volumes."""
 
+import collections
 import dataclasses
 import logging
 import posixpath
@@ -18,6 +19,7 @@ from tomo_jax.data.pixels.frames import Spool
 from tomo_jax.data.pixels.grids import Grid, open_grid
 from tomo_jax.data.pixels.images import decode_masks
 from tomo_jax.data.pixels.scans import Scan
+from tomo_jax.data.pixels.sorting import Sorted
 from tomo_jax.data.pixels.volumes import Volume
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Labels, Record
@@ -27,6 +29,8 @@ from tomo_jax.errors import Faults, UserError, listing
 _MOST_VALUES_IN_AN_IMAGE = 48  # Smoothed edges bring many more.
 _SERIES_FOLDER = re.compile(r"(?i)(^|/)(dicoms?|images?|scans?)$")
 log = logging.getLogger(__name__)
+
+_Aliases = dict[str, list[tuple[str, int | None]]]
 
 
 class Case(NamedTuple):
@@ -52,33 +56,24 @@ class Case(NamedTuple):
         return self.scan.records(self.scan.spread(reading.max_frames), spool)
 
 
-def find_cases(root: Path, files: naming.Sorted, reading: Reading) -> list[Case]:
+def find_cases(root: Path, files: Sorted, reading: Reading) -> list[Case]:
     """The scans below `root`, each with the mask that is named like it."""
-    faults = Faults()
+    faults, alone = Faults(), []
     scans = open_scans(root, files.scans, reading, faults)
-    # A scan goes by its name less `_image` or nnU-Net's `_0000`, and a series also by its folder.
-    places: dict[str, tuple[str, int | None]] = {}
-    for scan in scans:
-        case = naming.case_of(scan.name)
-        aliases = [case.removesuffix("_0000"), case] if len(scan) > 1 else [case]
-        if scan.slice_names:
-            aliases = [_SERIES_FOLDER.sub("", posixpath.dirname(scan.name))]
-        places |= {f"{alias}.nii": (scan.name, None) for alias in aliases}
-        places |= {
-            f"{naming.case_of(n)}.nii": (scan.name, i) for i, n in enumerate(scan.slice_names)
-        }
-
-    locator, alone = Locator(root, places), []
+    beside, elsewhere = _aliases(scans)
+    locator = Locator(root, elsewhere)
     masks: dict[str, dict[int | None, Path]] = {scan.name: {} for scan in scans}
     for name in files.masks:
-        case = naming.case_of(name)
-        exact = f"{case}.nii" if f"{case}.nii" in places else None
-        alias = exact or faults.attempt(locator.named_like, posixpath.basename(case), name)
-        if not alias:
+        folder, key = posixpath.dirname(name), naming.key_of(name)
+        owners = beside.get(naming.case_of(name)) or (None if key else beside.get(f"{folder}/"))
+        if not owners:
+            alias = faults.attempt(locator.named_like, key, name)
+            owners = elsewhere[alias] if alias else []
+        if len(owners) > 1:
+            faults.add(f"{root / name} could be the mask of {owners[0][0]} or {owners[1][0]}.")
+        elif not owners:
             alone.append(root / name)
-            continue
-        scan_name, slice_ = places[alias]
-        if (other := masks[scan_name].setdefault(slice_, root / name)) != root / name:
+        elif (other := masks[owners[0][0]].setdefault(owners[0][1], root / name)) != root / name:
             faults.add(f"{other} and {root / name} are masks of one scan. Keep one of them.")
     if alone:
         log.warning("Passed over masks that have no scan of the same name: %s.", listing(alone, 3))
@@ -88,6 +83,22 @@ def find_cases(root: Path, files: naming.Sorted, reading: Reading) -> list[Case]
         return Case(scan, masks[scan.name].get(None), by_slice)
 
     return faults.or_result([*map(case_of, scans)])
+
+
+def _aliases(scans: Sequence[Scan]) -> tuple[_Aliases, _Aliases]:
+    """What masks may call each scan and slice: those beside it, and those in other folders."""
+    beside: _Aliases = collections.defaultdict(list)
+    elsewhere: _Aliases = collections.defaultdict(list)
+    for scan in scans:
+        folder = posixpath.dirname(scan.name)
+        whole = f"{_SERIES_FOLDER.sub('', folder)}.nii" if scan.slice_names else scan.name
+        beside[f"{folder}/"].append((scan.name, None))
+        for slice_, name in ((None, whole), *enumerate(scan.slice_names)):
+            beside[naming.case_of(name)].append((scan.name, slice_))
+            if not naming.suggests_mask(posixpath.basename(name)):
+                alias = posixpath.join(posixpath.dirname(name), f"{naming.key_of(name)}.nii")
+                elsewhere[alias].append((scan.name, slice_))
+    return beside, elsewhere
 
 
 def label_cases(cases: Sequence[Case], reading: Reading) -> tuple[list[Record], list[str]]:

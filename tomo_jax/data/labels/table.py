@@ -30,7 +30,7 @@ from tomo_jax.errors import Faults
 # Each column's spellings, without case or punctuation. The first that is present is used.
 _SPELLINGS = {
     "image": "filename imagepath filepath imagename imagefile file image path fname img imageid",
-    "class": "classname labelname class label category structure name classid",
+    "class": "classname labelname class label category structure classid name",
     "x1": "xmin x1 left wmin",
     "y1": "ymin y1 top hmin",
     "x2": "xmax x2 right wmax",
@@ -39,8 +39,8 @@ _SPELLINGS = {
     "y": "bboxy y",
     "cx": "xcenter centerx xcentre centrex cx",
     "cy": "ycenter centery ycentre centrey cy",
-    "width": "bboxwidth bboxw width w",
-    "height": "bboxheight bboxh height h",
+    "width": "bboxwidth bboxw w width",
+    "height": "bboxheight bboxh h height",
     "image_width": "imagewidth",
     "image_height": "imageheight",
     "frame": "frame",

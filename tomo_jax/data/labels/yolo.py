@@ -22,7 +22,7 @@ from tomo_jax.data.labels.entries import (
 from tomo_jax.data.pixels import naming
 from tomo_jax.errors import Faults
 
-_ROW = re.compile(r"\s*\d+(\.0*)?([ \t,;]+-?[\d.][\d.eE+-]*){4}")
+_ROW = re.compile(r"\s*\d+(\.0*)?([ \t,;]+-?([01]?\.\d+|\d[.\d]*[eE]-\d+|[01]\.?)(?![\d.])){4}")
 _NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt", "labelmap.txt")
 _LARGEST_SHARE = 1.5
 
@@ -33,7 +33,9 @@ class Legend(NamedTuple):
     names: dict[int, str] = {}  # noqa: RUF012
     """Empty if nothing names the classes; their numbers then do."""
     split_of_folder: dict[str, str] = {}  # noqa: RUF012
+    """Or of a file that lists images."""
     has_keypoints: bool = False
+    path: str = ""
 
 
 def is_yolo(path: Path) -> bool:
@@ -42,8 +44,15 @@ def is_yolo(path: Path) -> bool:
 
 def is_legend(path: Path) -> bool:
     if path.suffix.lower() in (".yaml", ".yml"):
-        return bool(re.search(r"(?m)(^|[{,]\s*)\W?names\W?\s*:", opening(path)))
+        named = re.search(r"(^|[\r\n{,]\s*)\W?names\W?\s*:", opening(path))
+        return bool(named) or path.stem.lower() in ("data", "dataset")
     return path.name.lower() in _NAME_LISTS or path.suffix.lower() == ".names"
+
+
+def folder_of(legend: Path) -> Path:
+    """The set's folder: the legend's own, unless its `path` leads to another on this machine."""
+    folder = legend.parent / read_legend([legend], Faults()).path
+    return folder.resolve() if folder.is_dir() else legend.parent
 
 
 def read_legend(files: Sequence[Path], faults: Faults) -> Legend:
@@ -79,7 +88,9 @@ def _legend(file: Path) -> Legend:
         for path in value if isinstance(value, list) else [value]:
             if last := naming.folders_of(str(path).replace("\\", "/") + "/")[-1:]:
                 folders.setdefault(last[0], split)
-    return Legend(dict(sorted(names.items())), folders, "kpt_shape" in document)
+    return Legend(
+        dict(sorted(names.items())), folders, "kpt_shape" in document, str(document.get("path", ""))
+    )
 
 
 def read_yolo(path: Path, faults: Faults, legend: Legend) -> Sheet:

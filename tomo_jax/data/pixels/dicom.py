@@ -54,6 +54,8 @@ def read_header(path: Path) -> Header | None:
         if not data.get("Rows") or data.get("Modality") in _NOT_SCANS:
             return None
         frames = int(data.get("NumberOfFrames") or 1)
+        if frames < 1:
+            raise ValueError(f"it has {frames} frames")
         first, last = _tags_of(data, 0), _tags_of(data, frames - 1)
         spacing: Any = first.get("PixelSpacing") or data.get("PixelAspectRatio") or ()
         down, across = spacing if np.size(spacing) == 2 and min(spacing) > 0 else (1, 1)
@@ -123,8 +125,12 @@ def read_frames(path: Path, frames: Sequence[int], windowed: bool) -> Iterator[n
         data = pydicom.dcmread(path, force=True)
         data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
         plugin = plugin_for(data.file_meta.TransferSyntaxUID)
+        # Looking up a compressed frame may mean passing all before it.
+        indices = None if len(frames) == int(data.get("NumberOfFrames") or 1) else frames
+        decoded = pixels.iter_pixels(data, indices=indices, decoding_plugin=plugin)
         for frame in frames:
-            stored = pixels.pixel_array(data, index=frame, decoding_plugin=plugin)
+            if (stored := next(decoded, None)) is None:
+                raise ValueError(f"it ends before frame {frame}")
             if _is_grey(data):
                 yield _grey(stored, data, _tags_of(data, frame), windowed)
             elif data.PhotometricInterpretation == "PALETTE COLOR":

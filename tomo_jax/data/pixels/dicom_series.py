@@ -54,7 +54,9 @@ def open_series(series: Sequence[Header], reading: Reading) -> Frames:
     with reporting_failure(first.path, "a DICOM series", ValueError):
         shape = checked_shape((*first.size[::-1], count))
     windowed = reading.window == "header"
-    return Volume.open(first.path, reading, Grid(shape, steps, lambda: _read(series, windowed)))
+    repeats = 2 * len({_ends(header)[0].round(2).tobytes() for header in series}) <= len(series)
+    grid = Grid(shape, steps, lambda: _read(series, windowed), repeats_places=repeats)
+    return Volume.open(first.path, reading, grid)
 
 
 def _read(series: Sequence[Header], windowed: bool) -> Voxels:

@@ -12,6 +12,7 @@ from tomo_jax.data.pixels import naming
 from tomo_jax.data.pixels.frames import Spool
 from tomo_jax.data.pixels.images import ImageFile, Pages
 from tomo_jax.data.pixels.scans import Scan
+from tomo_jax.data.pixels.sorting import sort_files
 from tomo_jax.data.pixels.videos import Video
 from tomo_jax.data.pixels.volumes import Volume
 from tomo_jax.data.reading import Reading
@@ -22,7 +23,6 @@ from tomo_jax.errors import Faults, UserError, listing
 OVERLAY_MARKER = ".tomo_jax_overlays"
 """Marks a folder of drawn boxes, which must never be taken for scans: they may show labels."""
 FORMATS = "PNG, JPEG, BMP, TIFF, DICOM, NIfTI, NRRD, MetaImage, MP4 or AVI"
-_UNREAD_SUFFIXES = (".webp", ".gif", ".heic", ".jp2", ".mkv", ".wmv", ".mpg", ".hdr", ".zip")
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +46,11 @@ def find_scans(path: Path, reading: Reading, faults: Faults) -> list[Scan]:
     if path.is_file():
         folder, names = path.parent, [path.name]
     else:
-        folder, names = path, report_unused(path, naming.sort_files(list_files(path))).scans
+        folder, (names, masks, _) = path, sort_files(path, list_files(path)).reported(path)
+        if masks:
+            log.info(
+                "%d files in %s are masks, and no scans: %s.", len(masks), path, listing(masks, 2)
+            )
     known = len(faults.messages)
     scans = open_scans(folder, names, reading, faults)
     if not scans and len(faults.messages) == known:
@@ -58,26 +62,15 @@ def find_scans(path: Path, reading: Reading, faults: Faults) -> list[Scan]:
 
 
 def holds_volumes(root: Path, reading: Reading) -> bool:
-    names = naming.sort_files(list_files(root)).scans
+    names = sort_files(root, list_files(root)).scans
     if any(naming.suffix_of(name) in naming.VOLUMES for name in names):
         return True
-    dicom = (n for n in names if naming.suffix_of(n) in ("", *naming.DICOM) and _is_dicom(root / n))
+    dicom = (n for n in names if naming.suffix_of(n) in ("", *naming.DICOM) and is_dicom(root / n))
     folders = itertools.groupby(dicom, lambda name: name.rpartition("/")[0])
     scans = (
         _open_dicom(root, [*own], reading, Faults(), collections.Counter()) for _, own in folders
     )
     return any(isinstance(scan.source, Volume) for each in scans for scan in each)
-
-
-def report_unused(folder: Path, files: naming.Sorted) -> naming.Sorted:
-    if files.unused:
-        log.warning(
-            "Passed over %d files in %s whose names or folders suggest masks: %s.",
-            *(len(files.unused), folder, listing(files.unused, 3)),
-        )
-    if others := [name for name in files.scans if name.lower().endswith(_UNREAD_SUFFIXES)]:
-        log.warning("Only %s is read. Passed over in %s: %s.", FORMATS, folder, listing(others, 3))
-    return files
 
 
 def open_scans(root: Path, names: Iterable[str], reading: Reading, faults: Faults) -> list[Scan]:
@@ -92,7 +85,7 @@ def open_scans(root: Path, names: Iterable[str], reading: Reading, faults: Fault
         else:
             perhaps_dicom.append(name)
     scans += successes(lambda name: _open(root, name, reading), with_headers, "Opening", faults)
-    if dicom := [name for name in perhaps_dicom if _is_dicom(root / name)]:
+    if dicom := [name for name in perhaps_dicom if is_dicom(root / name)]:
         passed_over = collections.Counter[str]()
         scans += _open_dicom(root, dicom, reading, faults, passed_over)
         for reason, count in passed_over.items():
@@ -110,7 +103,7 @@ def _open(root: Path, name: str, reading: Reading) -> Scan:
     return Scan(name, source, naming.case_of(name))
 
 
-def _is_dicom(path: Path) -> bool:
+def is_dicom(path: Path) -> bool:
     if naming.suffix_of(path.name) in naming.DICOM:
         return True
     if not path.is_file():

@@ -34,6 +34,8 @@ class Grid(NamedTuple):
     read: Callable[[], Voxels]
     has_default_header: bool = False
     """True of a file that was saved from a plain array."""
+    repeats_places: bool = False
+    """True of a DICOM series that shows its slices at several times."""
 
 
 def open_grid(path: Path) -> Grid:
@@ -71,7 +73,7 @@ def _open_nifti(path: Path) -> Grid:
             return Voxels(np.asarray(stored, None if unscaled else np.float32).reshape(shape))
 
     placed, steps = image.header["sform_code"] or image.header["qform_code"], image.affine[:3, :3].T
-    return Grid(shape, steps if placed else None, read, np.array_equal(steps, np.eye(3)))
+    return Grid(shape, steps if placed else None, read, np.array_equal(image.affine, np.eye(4)))
 
 
 def _open_with_itk(path: Path) -> Grid:
@@ -98,4 +100,5 @@ def _open_with_itk(path: Path) -> Grid:
     axes, steps = header.GetDimension(), np.eye(3)
     given = np.reshape(header.GetDirection(), (axes, axes)).T * np.c_[list(header.GetSpacing())]
     steps[:axes, :axes] = given[:3, :3]
-    return Grid(shape, steps * LPS_TO_RAS, read, np.array_equal(steps, np.eye(3)))
+    is_plain = np.array_equal(steps, np.eye(3)) and not any(header.GetOrigin())
+    return Grid(shape, steps * LPS_TO_RAS, read, is_plain)

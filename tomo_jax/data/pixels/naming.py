@@ -1,9 +1,8 @@
 """What the name of a file says: its format, its split, and whether it is a mask."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import NamedTuple
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -15,12 +14,14 @@ _SUFFIX = re.compile(
 )
 _MASK_WORD = (
     r"labels?(?:tr|ts)?|masks?|segs?|segmentations?(?:class|object)?|gth?|manual|annotations?"
+    r"|ground[_ -]?truths?"
 )
 _ROLE = re.compile(
     rf"(?is)(?P<stem>.*?)(?:(?:^|[/_.-])(?:(?P<scan>image)|(?P<mask>{_MASK_WORD})))?"
 )
 _IN_MASK_FOLDER = re.compile(rf"(?i)(^|/)({_MASK_WORD})/")
-_HAS_MASK_WORD = re.compile(rf"(?i)(?<![a-z])({_MASK_WORD})(?![a-z])[^/]*$")
+_HAS_MASK_WORD = re.compile(rf"(?i)(?<![a-z])({_MASK_WORD})(?![a-z])")
+_ROLE_WORD = re.compile(rf"(?i)[_. -]?(?<![a-z])({_MASK_WORD}|images?|imgs?|imaging)(?![a-z])")
 _GENERIC_FOLDER = re.compile(
     rf"(?i){_MASK_WORD}|(jpeg|png)?images?(tr|ts)?|imgs?|src|scans?|data|default|dicoms?|\.*|\w:"
 )
@@ -44,9 +45,14 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+@functools.lru_cache(maxsize=4096)
+def _folders(path: str) -> list[str]:
+    return [_without_role(part) for part in path.split("/") if not _GENERIC_FOLDER.fullmatch(part)]
+
+
 def folders_of(name: str) -> list[str]:
     """Those that tell files apart, unlike `images` and `labels`."""
-    return [folded(part) for part in name.split("/")[:-1] if not _GENERIC_FOLDER.fullmatch(part)]
+    return _folders(name.rpartition("/")[0])
 
 
 def split_of_folders(name: str) -> str | None:
@@ -69,44 +75,26 @@ def is_called_image(name: str) -> bool:
     return bool(_role(name)["scan"])
 
 
-class Sorted(NamedTuple):
-    scans: list[str]
-    """With the files that only their content can show to be DICOM."""
-    masks: list[str]
-    unused: list[str]
-    """They seem to show labels, but are not named as any scan's mask."""
+def mask_word(name: str) -> str | None:
+    """The word that ends a mask's name, or names its folder."""
+    in_folder = _IN_MASK_FOLDER.search(name)
+    return _role(name)["mask"] or (in_folder[2] if in_folder else None)
 
 
-def sort_files(names: Iterable[str]) -> Sorted:
-    """Tells scans from masks. A mask that passed for a scan would leak its labels."""
-    scans: list[str] = []
-    doubtful: list[str] = []
-    for name in names:
-        if (suffix := suffix_of(name)) not in LABELS:
-            (doubtful if suffix in IMAGES + VOLUMES and _suggests_mask(name) else scans).append(
-                name
-            )
-    stems = {_base(case_of(name)) for name in scans} if doubtful else set()
-    masks, unused = [], []
-    for name in doubtful:
-        suffix = suffix_of(name)
-        before_word = _HAS_MASK_WORD.sub("", without_suffix(name)).rstrip("_.-/ ")
-        if suffix in IMAGES and stems.isdisjoint(map(_base, (case_of(name), before_word))):
-            scans.append(name)  # Such as an image in a tool's `annotations` folder.
-        elif (_role(name)["mask"] or _IN_MASK_FOLDER.search(name)) and ".jp" not in suffix:
-            masks.append(name)
-        else:
-            unused.append(name)
-    return Sorted(sorted(scans), masks, unused)
+def suggests_mask(name: str, anywhere: bool = False) -> bool:
+    """With `anywhere`, a word within a folder's name counts too."""
+    in_name = _HAS_MASK_WORD.search(name.rpartition("/")[2]) and not is_called_image(name)
+    in_folders = anywhere and _HAS_MASK_WORD.search(name.rpartition("/")[0])
+    return bool(in_name or in_folders or _IN_MASK_FOLDER.search(name))
 
 
-def _suggests_mask(name: str) -> bool:
-    in_name = _HAS_MASK_WORD.search(name) and not is_called_image(name)
-    return bool(in_name or _IN_MASK_FOLDER.search(name))
+def key_of(name: str) -> str:
+    """What `img_7.png`, `7_0000.png` and `mask-7.png` have in common."""
+    return _without_role(without_suffix(name.rpartition("/")[2]).removesuffix("_0000"))
 
 
-def _base(name: str) -> str:
-    return folded(name.rpartition("/")[2])
+def _without_role(text: str) -> str:
+    return folded(_ROLE_WORD.sub("", text)).strip("_.- ")
 
 
 def _role(name: str) -> re.Match[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tomo_jax.data.pixels.frames import Frame, FrameFile, Frames, Spool, UnspooledFrame, each_frame
 from tomo_jax.data.pixels.images import ImageFile
 from tomo_jax.data.pixels.volumes import Volume
-from tomo_jax.data.records import Pixels, Record, evenly_spaced
+from tomo_jax.data.records import Pixels, Record, evenly_spaced, staggered
 
 LOOP_FRAMES = 32
 """The frames of one loop that are learnt from, unless `data.max_frames` says otherwise."""
@@ -34,8 +34,9 @@ class Scan:
 
     def spread(self, most: int | None) -> list[int]:
         """At most `most` frames, evenly spaced. One long loop must not outweigh other patients."""
-        is_loop = not isinstance(self.source, ImageFile) and self.source.is_loop
-        return evenly_spaced(range(len(self)), most or (LOOP_FRAMES if is_loop else len(self)))
+        if isinstance(self.source, ImageFile) or not self.source.is_loop:
+            return evenly_spaced(range(len(self)), most or len(self))
+        return staggered(range(len(self)), most or LOOP_FRAMES)
 
     def records(self, frames: Sequence[int], spool: Spool) -> list[Record]:
         """Unlabelled records that can be read in any order, and again."""

@@ -69,7 +69,7 @@ class Volume:
 
     @property
     def is_loop(self) -> bool:
-        return len(self.grid.shape) > 3
+        return len(self.grid.shape) > 3 or self.grid.repeats_places
 
     @property
     def plane(self) -> Plane:
@@ -84,7 +84,7 @@ class Volume:
     def slices(self, voxels: np.ndarray) -> np.ndarray:
         """[slices, y, x] as stored, from this volume's voxels or its mask's."""
         stack = np.moveaxis(voxels[self.crop], self.axis, 0).swapaxes(1, 2)
-        return np.moveaxis(stack, 3, 0).reshape(-1, *stack.shape[1:3]) if self.is_loop else stack
+        return np.moveaxis(stack, 3, 0).reshape(-1, *stack.shape[1:3]) if stack.ndim > 3 else stack
 
     def opening_digest(self) -> bytes:
         """Tells NIfTI videos apart by their length and first frames, without decoding the rest."""
