@@ -151,7 +151,11 @@ def test_what_cannot_finish_is_refused_before_any_training(
 def test_a_comparison_resumes_and_keeps_names_private(scans, tmp_path, monkeypatch, capsys):
     workdir = tmp_path / "out"
     arguments = [*scans.train_arguments({"train.steps": 4, "train.figures": True}), "--seeds=1"]
-    assert compare(workdir, *arguments, "--methods=source_only") == 0
+    assert compare(workdir, *arguments, "--methods=oracle,source_only", "--part=2/2") == 0
+    assert [p.name for p in (*workdir.iterdir(), *workdir.glob("runs/*/*"))] == [
+        "runs",
+        "source_only",
+    ]
     first = workdir / "runs/source-target/source_only/0/results.json"
     written = first.stat().st_mtime_ns
     assert compare(workdir, *arguments, "--methods=source_only,oracle") == 0
@@ -160,6 +164,12 @@ def test_a_comparison_resumes_and_keeps_names_private(scans, tmp_path, monkeypat
     assert row["ap50"]["values"] == [json.loads(first.read_text())["target"]["ap50"]]
     assert (workdir / "private/figures/detections-source-target.png").exists()
     assert "oracle, by class" in (workdir / "figures/embedding-source-target.svg").read_text()
+    public, private = ((workdir / folder / "report.html").read_text() for folder in ("", "private"))
+    assert (
+        f"{row['ap50']['mean']:.1f}" in public
+        and "image/png" in private
+        and "image/png" not in public
+    )
     for path in workdir.rglob("*"):
         if path.is_file() and "private" not in path.relative_to(workdir).parts:
             assert PATIENT not in str(path) and PATIENT.encode() not in path.read_bytes(), path

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 
 def weighted_mean(values: Array, weights: Array, axis: int | None = None) -> Array:
@@ -25,3 +25,9 @@ def masked_softmax(logits: Float[Array, "*n k"], mask: Bool[Array, "..."]) -> Fl
 def unit(vectors: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
     """Scales vectors to length one. The zero vector stays zero."""
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-8)
+
+
+def pick(rows: Float[Array, "n d"], index: Int[Array, "m"]) -> Float[Array, "m d"]:
+    """`rows[index]` for a few rows, as a masked sum: a TPU gathers one row at a time."""
+    chosen = index[:, None] == jnp.arange(len(rows))[None]
+    return jnp.where(chosen[..., None], rows[None], 0).sum(1)

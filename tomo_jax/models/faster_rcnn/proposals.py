@@ -12,6 +12,7 @@ from tomo_jax.models.cells import Cells
 from tomo_jax.models.faster_rcnn.coding import decode, encode, offset_loss
 from tomo_jax.models.head import Truth
 from tomo_jax.ops.boxes import iou, sides
+from tomo_jax.ops.masked import pick
 from tomo_jax.ops.nms import nms
 
 _SCALES = (2**-1, 2**-0.5)
@@ -61,7 +62,9 @@ def anchor_losses(anchors: Array, outputs: AnchorOutputs, truth: Truth) -> dict[
         on_positive = positive * positives / jnp.maximum(positive.sum(), 1)
         on_negative = truth.complete.all() * negative * negatives / jnp.maximum(negative.sum(), 1)
         objectness = optax.sigmoid_binary_cross_entropy(outputs.logits, positive)
-        misplacement = offset_loss(outputs.offsets, encode(truth.boxes[owners], anchors, _GAINS))
+        misplacement = offset_loss(
+            outputs.offsets, encode(pick(truth.boxes, owners), anchors, _GAINS)
+        )
         sums = (objectness * (on_positive + on_negative)).sum(), (misplacement * on_positive).sum()
         return jnp.stack([*sums, positives + negatives])
 

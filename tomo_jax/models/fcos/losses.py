@@ -12,7 +12,7 @@ from tomo_jax.models.cells import Cells
 from tomo_jax.models.fcos.assignment import BACKGROUND, assign
 from tomo_jax.models.head import Truth
 from tomo_jax.ops.boxes import generalised_iou, side_distances
-from tomo_jax.ops.masked import weighted_mean
+from tomo_jax.ops.masked import pick, weighted_mean
 
 
 class Outputs(NamedTuple):
@@ -26,10 +26,8 @@ def fcos_losses(cells: Cells, outputs: Outputs, truth: Truth, reach: float) -> d
     owners = jax.vmap(functools.partial(assign, cells, reach=reach))(truth.boxes, truth.valid)
     positive = owners != BACKGROUND
     index = jnp.maximum(owners, 0)
-    boxes = jnp.take_along_axis(truth.boxes, index[..., None], axis=1)
-    labels = jnp.where(positive, jnp.take_along_axis(truth.labels, index, axis=1), BACKGROUND)
-
-    wanted = jax.nn.one_hot(labels, outputs.class_logits.shape[-1])
+    boxes = jax.vmap(pick)(truth.boxes, index)
+    wanted = jax.vmap(pick)(jax.nn.one_hot(truth.labels, outputs.class_logits.shape[-1]), owners)
     focal = optax.sigmoid_focal_loss(outputs.class_logits, wanted, alpha=0.25, gamma=2.0)
     focal *= positive[..., None] | truth.complete[:, None]
     centreness = optax.sigmoid_binary_cross_entropy(
