@@ -37,7 +37,7 @@ def best_thresholds(matches: Matches, scores: np.ndarray) -> list[float] | None:
 
 def _peak(hits: np.ndarray, scores: np.ndarray, true_count: int) -> float:
     f1 = 2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + true_count)
-    below = np.append(scores[1:], 0)
+    below = np.pad(scores[1:], (0, 1))
     best = np.where(scores > below, f1, 0).argmax()  # No threshold parts equal scores.
     # With no false box below it, the weakest hit is no reason to accept far weaker ones.
     return float(scores[best] + max(below[best], 0.8 * scores[best])) / 2
