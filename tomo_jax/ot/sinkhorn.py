@@ -1,0 +1,170 @@
+"""ott-jax's Sinkhorn steps, with padding, a stable kernel form, and derivatives of any order.
+
+Everything here is in units of ε. The plan is P = a⊗b · exp(f⊕g − C).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from ott.geometry.geometry import Geometry
+from ott.problems.linear.linear_problem import LinearProblem
+from ott.solvers.linear.sinkhorn import Sinkhorn, SinkhornState
+
+from tomo_jax.ot.cloud import on_support
+from tomo_jax.ot.gradients import optimal_value
+from tomo_jax.ot.problem import Transport, marginal_error
+from tomo_jax.ot.solver import Solver
+
+Potentials = tuple[Array, Array]
+
+_MOST_ITERATIONS = 20_000
+_ROUND = 10
+_RIDGE = 16  # roundings
+
+
+class Dual(NamedTuple):
+    """The dual of min ⟨P, C⟩ + KL(P ‖ a⊗b), with marginals that are fixed or penalised."""
+
+    costs: Array
+    a: Array
+    b: Array
+    slack: Array | None = None
+    """ε/ρ, where the marginals are only penalised."""
+
+    @property
+    def weights(self) -> tuple[Array, Array]:
+        """Padding gets a mass far below rounding, since log 0 would put NaN into derivatives."""
+        trace = 10 * jnp.finfo(self.costs.dtype).tiny ** 0.5
+        return jnp.maximum(self.a, trace), jnp.maximum(self.b, trace)
+
+    def log_plan(self, potentials: Potentials) -> Array:
+        (f, g), (a, b) = potentials, self.weights
+        return (f + jnp.log(a))[:, None] + (g + jnp.log(b))[None] - self.costs
+
+    def log_marginals(self, potentials: Potentials) -> tuple[Array, Array]:
+        """What the plan's row and column sums are if the potentials are optimal."""
+        (f, g), (a, b) = potentials, self.weights
+        if self.slack is None:
+            return jnp.log(a), jnp.log(b)
+        return jnp.log(a) - self.slack * f, jnp.log(b) - self.slack * g
+
+    def error(self, plan: Array, potentials: Potentials) -> Array:
+        rows, columns = map(jnp.exp, self.log_marginals(potentials))
+        return marginal_error(plan, rows, columns) / rows.sum()
+
+
+def find_potentials(dual: Dual, solver: Solver, start: Array | None = None) -> tuple[Any, Array]:
+    """The potentials, from a first guess of f, and the number of iterations."""
+    dual, start = solver.held((dual, start))
+    if start is None:
+        start = jnp.where(dual.a != 0, -jnp.log(dual.weights[0]), 0)
+    count = solver.iterations or _MOST_ITERATIONS
+    # The kernel form's quotients are finite, but their derivatives overflow.
+    longest = 1 if solver.gradient == "unroll" else _ROUND
+    length = max(steps for steps in range(1, longest + 1) if count % steps == 0)
+    potentials, _, rounds = solver.iterate(
+        lambda potentials: _round(dual, potentials, length),
+        (start, jnp.zeros_like(dual.b)),
+        count // length,
+        count // length,
+    )
+    return potentials, rounds * length
+
+
+def solution(dual: Dual, found: Potentials, iterations: Array, solver: Solver) -> Transport:
+    """The transport that the potentials stand for, with the solver's kind of gradient."""
+    potentials = _following(dual, found) if solver.gradient == "implicit" else found
+    plan = on_support(jnp.exp(dual.log_plan(potentials)), dual.a, dual.b)
+    objective = optimal_value(_value, potentials, dual, solver.gradient)
+    error = dual.error(*jax.lax.stop_gradient((plan, potentials)))
+    cost = (plan * dual.costs).sum()
+    return Transport(plan, cost, objective, error, error < solver.tolerance, iterations)
+
+
+def _round(dual: Dual, potentials: Potentials, length: int) -> tuple[Potentials, Array]:
+    """One iteration on logarithms, then the others on scalings of its plan, which need no exp.
+
+    ott's own loop is not used: its error check is a branch, for which a GPU waits on the host.
+    """
+    steps = Sinkhorn()
+    damping: Any = 1.0 if dual.slack is None else 1 / (1 + dual.slack)
+
+    def problem(geometry: Geometry, a: Array, b: Array) -> LinearProblem:
+        return LinearProblem(geometry, a, b, tau_a=damping, tau_b=damping)
+
+    # With the weights in the costs, ott's entropy becomes the KL divergence from a⊗b.
+    origin = jnp.zeros_like(dual.a), jnp.zeros_like(dual.b)
+    logarithmic = problem(Geometry(-dual.log_plan(origin), epsilon=1.0), *dual.weights)
+    f, g = steps.lse_step(logarithmic, SinkhornState(potentials), 0).potentials
+    if dual.slack is not None:
+        # Moving a constant from g to f is the slowest mode, and has a closed form.
+        rows, columns = map(jax.nn.logsumexp, dual.log_marginals((f, g)))
+        shift = (rows - columns) / (2 * dual.slack)
+        f, g = f + shift, g - shift
+    kernel = jnp.exp(dual.log_plan((f, g)))
+    if length == 1:
+        return (f, g), dual.error(kernel, (f, g))
+
+    scaled = problem(
+        Geometry(kernel_matrix=kernel, epsilon=1.0), *map(jnp.exp, dual.log_marginals((f, g)))
+    )
+    ones = SinkhornState((jnp.ones_like(f), jnp.ones_like(g)))
+    u, v = jax.lax.fori_loop(
+        1, length, lambda i, state: steps.kernel_step(scaled, state, i), ones
+    ).potentials
+    # A scaling that has left the range of floats is dropped; the next round makes up for it.
+    in_range = jnp.isfinite(u).all() & jnp.isfinite(v).all()
+    u, v = (jnp.where(in_range & (scaling > 0), scaling, 1) for scaling in (u, v))
+    potentials = f + jnp.log(u), g + jnp.log(v)
+    return potentials, dual.error(u[:, None] * kernel * v[None], potentials)
+
+
+def _value(potentials: Potentials, dual: Dual) -> Array:
+    def gain(weights: Array, potential: Array) -> Array:
+        if dual.slack is not None:
+            exponent = jnp.where(weights != 0, -dual.slack * potential, 0)
+            potential = -jnp.expm1(exponent) / dual.slack
+        return (weights * potential).sum()
+
+    mass = on_support(jnp.exp(dual.log_plan(potentials)), dual.a, dual.b).sum()
+    return gain(dual.a, potentials[0]) + gain(dual.b, potentials[1]) + 1 - mass
+
+
+@jax.custom_jvp
+def _following(dual: Dual, found: Potentials) -> Potentials:
+    """The potentials, with the derivative that keeps them optimal as the problem moves."""
+    return found
+
+
+@_following.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Potentials, Potentials]:
+    dual, potentials = primals[0], _following(*primals)
+
+    def residuals(dual: Dual) -> tuple[Array, Array]:
+        log_plan, (rows, columns) = dual.log_plan(potentials), dual.log_marginals(potentials)
+        return rows - jax.nn.logsumexp(log_plan, 1), columns - jax.nn.logsumexp(log_plan, 0)
+
+    _, pushes = jax.jvp(residuals, (dual,), (tangents[0],))
+    return potentials, _restoring(dual.log_plan(potentials), dual.slack, *pushes)
+
+
+def _restoring(log_plan: Array, slack: Array | None, rows: Array, columns: Array) -> Potentials:
+    """The change of potentials that changes the logarithms of the marginals by these.
+
+    A direct solve on the smaller side: unlike ott's iterative one, it has no branch and cannot
+    raise. Its matrices are conditional probabilities, so no weight divides anything.
+    """
+    if len(columns) > len(rows):
+        return _restoring(log_plan.T, slack, columns, rows)[::-1]
+    forth, back = jax.nn.softmax(log_plan, 1), jax.nn.softmax(log_plan, 0).T
+    own = 1 if slack is None else 1 + slack
+    # A plan that is nearly a permutation falls into pieces, each with a free constant.
+    diagonal = own**2 + _RIDGE * jnp.finfo(log_plan.dtype).eps
+    schur = diagonal * jnp.eye(len(columns), dtype=log_plan.dtype) - back @ forth
+    if slack is None:
+        # Fixes the constant that can move between f and g.
+        schur += jax.nn.softmax(jax.nn.logsumexp(log_plan, 0))[None]
+    g = jnp.linalg.solve(schur, own * columns - back @ rows)
+    return (rows - forth @ g) / own, g
