@@ -9,7 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
+from tomo_jax.config.adaptation_keys import BUILT_IN_CHOICES
 from tomo_jax.config.keys import KEYS
+from tomo_jax.config.own_code import by_name, with_references
 from tomo_jax.config.presets import METHODS
 from tomo_jax.config.rules import PATH
 from tomo_jax.errors import UserError
@@ -23,7 +25,9 @@ _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no"
 
 def new_config() -> ConfigDict:
     """A config with every key unset. What a config file leaves unset, the presets fill."""
-    return nest({name: config_dict.placeholder(key.rule.type) for name, key in KEYS.items()})
+    types = {name: key.rule.type for name, key in KEYS.items()}
+    types |= dict.fromkeys(BUILT_IN_CHOICES, object)  # A name, or the function itself.
+    return nest({name: config_dict.placeholder(type_) for name, type_ in types.items()})
 
 
 def nest(settings: Settings) -> ConfigDict:
@@ -76,7 +80,8 @@ def read_settings(config: str, overrides: Mapping[str, Any]) -> Settings:
     given = _overridden(given, overrides)
     if _LENGTH_KEYS.issubset(given):
         raise UserError("Set train.steps or train.epochs, not both.")
-    return {name: checked(name, value) for name, value in given.items()}
+    settings = {name: checked(name, value) for name, value in by_name(given, program).items()}
+    return with_references(settings, program)
 
 
 def _overridden(given: Settings, overrides: Mapping[str, Any]) -> Settings:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from tomo_jax.progress import refresh_seconds
 from tomo_jax.runtime.event_log import EventLog
+from tomo_jax.training.convergence import convergence_note, unconverged_terms
 from tomo_jax.training.step import Scalars
 
 _SHOWN = {
@@ -31,6 +32,7 @@ class Monitor:
         )
         self._burn_in_steps = burn_in_steps
         self._warned = False
+        self._unconverged: set[str] = set()
 
     def advance(self) -> None:
         self._bar.update()
@@ -54,6 +56,10 @@ class Monitor:
                 "losses that need target boxes are not adapting.",
                 step,
             )
+        for term in unconverged_terms(means):
+            if term not in self._unconverged:
+                self._unconverged.add(term)
+                log.warning("Step %d: %s", step, convergence_note(term, means))
         return means
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.adaptation.pseudo_labels import PseudoLabeller
+from tomo_jax.adaptation.rehearsal import rehearse
 from tomo_jax.adaptation.teacher import Teaching
 from tomo_jax.adaptation.term import MEMORY, StructureGraphs, View
 from tomo_jax.data.pipeline import Batch
@@ -54,18 +55,24 @@ class Objective:
 
     def init(self, key: Array) -> Weights:
         detector_key, *term_keys = self._keys(key)
-        # No variable depends on the size of the image or the batch.
-        image = jnp.zeros((1, 32, 32, 3), jnp.uint8)
-        variables = dict(self.detector.init(detector_key, image))
+        variables = dict(self.detector.init(detector_key, _blank_image()))
         weights, memory = {}, {}
         if self.terms:
-            boxes = jnp.zeros((1, 1, 4)), jnp.zeros((1, 1), int), jnp.ones((1, 1), bool)
-            forward, step = nn.apply(self._forward, self.detector), jnp.array(0)
-            _, *views = forward(variables, Batch(image, *boxes, image), None, step, key)
+            views = self._blank_views(variables, key)
             for (name, term), term_key in zip(self.terms.items(), term_keys, strict=True):
-                initial = term.init(term_key, *views, step, key)
+                initial = term.init(term_key, *views, jnp.array(0), key)
                 weights[name], memory[name] = initial.get("params", {}), initial.get(MEMORY, {})
         return Weights(variables, weights, memory, variables)
+
+    def rehearse(self) -> None:
+        """Refuses a term that cannot be traced and differentiated. Compiles nothing."""
+
+        def views(key: Array) -> Any:
+            return self._blank_views(self.detector.init(key, _blank_image()), key)
+
+        shapes = jax.eval_shape(views, jax.random.key(0))
+        for name, term in self.terms.items():
+            rehearse(name, term, *shapes)
 
     def __call__(self, weights: Weights, batch: Batch, step: Array, key: Array) -> Evaluation:
         head_key, *term_keys = self._keys(key)
@@ -89,6 +96,12 @@ class Objective:
 
     def _keys(self, key: Array) -> list[Array]:
         return [jax.random.fold_in(key, i) for i in range(len(self.terms) + 1)]
+
+    def _blank_views(self, variables: Any, key: Array) -> Any:
+        boxes = jnp.zeros((1, 1, 4)), jnp.zeros((1, 1), int), jnp.ones((1, 1), bool)
+        batch: Any = _blank_image(), *boxes, _blank_image()
+        forward = nn.apply(self._forward, self.detector)
+        return forward(variables, Batch(*batch), None, jnp.array(0), key)[1:]
 
     def _forward(
         self, detector: Detector, batch: Batch, taught: Candidates | None, step: Array, key: Array
@@ -121,6 +134,11 @@ class Objective:
             learnt = self.teaching.losses(head, target, taught, step, jax.random.fold_in(key, 1))
             losses |= _prefixed("teacher", learnt)
         return losses, source, target
+
+
+def _blank_image() -> Array:
+    """No variable depends on the size of the image or the batch."""
+    return jnp.zeros((1, 32, 32, 3), jnp.uint8)
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

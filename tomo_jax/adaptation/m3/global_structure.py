@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from tomo_jax.adaptation.graph import CrossAttention, GraphConvolution, NodeClassifier
-from tomo_jax.adaptation.matching import Cloud, Matcher
+from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.term import StructureGraphs, TermResult, View
-from tomo_jax.ops.masked import unit, weighted_mean
+from tomo_jax.ops.masked import unit
+from tomo_jax.ot import Cloud
 
 _NEIGHBOURS = 4
 _SQUARINGS = 2
@@ -74,16 +75,16 @@ class GlobalStructureMatching(nn.Module):
         source_total, target_total = (mass.sum(-1, keepdims=True) for mass in masses)
         source_mass = masses[0] * target_total / jnp.where(source_total > 0, source_total, 1)
         target_mass = masses[1] * (source_total > 0)
+        labels = jnp.indices(source_mass.shape)[1].reshape(batch, -1)
         transport, diagnostics, plan = self.matcher(
-            Cloud(attended[0], source_mass.reshape(batch, -1)),
-            Cloud(attended[1], target_mass.reshape(batch, -1)),
+            Cloud(attended[0], source_mass.reshape(batch, -1), labels, edges[0]),
+            Cloud(attended[1], target_mass.reshape(batch, -1), labels, edges[1]),
+            key,
         )
 
         def by_class(matrix: Array) -> Array:
             return matrix.reshape(batch, classes, -1, classes, masses[0].shape[-1]).sum((2, 4))
 
-        graphs = StructureGraphs(by_class(edges[0]), by_class(edges[1]), by_class(plan))
-        same_class = jnp.trace(graphs.plan, axis1=1, axis2=2)
-        diagnostics["diagonal_mass"] = weighted_mean(same_class, target_mass.any((1, 2)))
+        graphs = None if plan is None else StructureGraphs(*map(by_class, (*edges, plan)))
         losses = {"transport": self.weight * transport, "nodes": self.weight * classification}
         return TermResult(losses, diagnostics, graphs)

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tomo_jax.adaptation.graph import CrossAttention, GraphConvolution, NodeClassifier
-from tomo_jax.adaptation.matching import Cloud, Matcher
+from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.term import TermResult, View
+from tomo_jax.ot import Cloud
 
 
 class MorphologyGNN(nn.Module):
@@ -17,7 +18,10 @@ class MorphologyGNN(nn.Module):
     """`softmax` for non-negative rows that sum to one, `layer` for the paper's printed form."""
 
     @nn.compact
-    def __call__(self, nodes: Float[Array, "*batch m d"]) -> Float[Array, "*batch m d"]:
+    def __call__(
+        self, nodes: Float[Array, "*batch m d"]
+    ) -> tuple[Float[Array, "*batch m d"], Float[Array, "*batch m m"]]:
+        """The embedded nodes, and the edges."""
         points, channels = nodes.shape[-2:]
         normalise = nn.LayerNorm(use_bias=False, use_scale=False)
         nodes = normalise(nodes)
@@ -27,7 +31,7 @@ class MorphologyGNN(nn.Module):
         edges = (
             nn.softmax(affinity) if self.edge_norm == "softmax" else normalise(affinity) / points
         )
-        return normalise(GraphConvolution(name="convolution")(nodes, edges))
+        return normalise(GraphConvolution(name="convolution")(nodes, edges)), edges
 
 
 class MorphologyTransfer(nn.Module):
@@ -51,21 +55,28 @@ class MorphologyTransfer(nn.Module):
 
         def embed(view: View) -> Cloud:
             features, weights = self.sampler(view)
-            batch, classes, _, points, channels = features.shape
-            nodes = gnn(features).reshape(batch, classes, -1, channels)
-            return Cloud(nodes, jnp.repeat(weights, points, axis=-1))
+            batch, classes, slots, points, channels = features.shape
+            nodes, edges = gnn(features)
+            # No edge joins two structures of a class.
+            edges = jnp.einsum("bcsij,st->bcsitj", edges, jnp.eye(slots))
+            return Cloud(
+                nodes.reshape(batch, classes, -1, channels),
+                jnp.repeat(weights, points, axis=-1),
+                edges=edges.reshape(batch, classes, slots * points, -1),
+            )
 
         def classification(own: Cloud, other: Cloud) -> Array:
             batch, *_, channels = own.points.shape
             attended = attend(
                 own.points.reshape(batch, -1, channels),
                 other.points.reshape(batch, -1, channels),
-                other.masses.reshape(batch, -1) > 0,
+                other.weights.reshape(batch, -1) > 0,
             ).reshape(own.points.shape)
-            return (classify_before(*own) + classify_after(attended, own.masses)) / 2
+            before = classify_before(own.points, own.weights)
+            return (before + classify_after(attended, own.weights)) / 2
 
         source_cloud, target_cloud = embed(source), embed(target)
-        transport, diagnostics, _ = self.matcher(source_cloud, target_cloud)
+        transport, diagnostics, _ = self.matcher(source_cloud, target_cloud, key)
         nodes = classification(source_cloud, target_cloud)
         nodes += classification(target_cloud, source_cloud)
         losses = {"transport": self.weight * transport, "nodes": self.weight * nodes}

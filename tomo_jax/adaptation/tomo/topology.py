@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.adaptation.graph import GraphConvolution, NodeClassifier
-from tomo_jax.adaptation.matching import Cloud, Matcher
+from tomo_jax.adaptation.matching import Matcher
 from tomo_jax.adaptation.memory_bank import MemoryBank
 from tomo_jax.adaptation.nodes import NodeSampler
 from tomo_jax.adaptation.term import StructureGraphs, TermResult, View
 from tomo_jax.ops.masked import masked_softmax, unit, weighted_mean
+from tomo_jax.ot import Cloud
 
 _EDGE_TEMPERATURE = 0.2
 
@@ -26,8 +27,6 @@ class TopologyTransfer(nn.Module):
     matcher: Matcher
     weight: float
     bank_momentum: float
-    class_cost: float
-    """Added to the cost of moving mass between different classes."""
 
     @nn.compact
     def __call__(self, source: View, target: View, step: Array, key: Array) -> TermResult:
@@ -50,13 +49,17 @@ class TopologyTransfer(nn.Module):
         target_graph, target_edges = embed(target_centroids, target_weights)
         # A class that either image lacks has no mass: it would be forced onto another organ.
         masses = target_weights * (source_weights > 0)
+        labels = jnp.indices(masses.shape)[1]
         transport, diagnostics, plan = self.matcher(
-            Cloud(source_graph, masses), Cloud(target_graph, masses), self.class_cost
+            Cloud(source_graph, masses, labels, source_edges),
+            Cloud(target_graph, masses, labels, target_edges),
+            key,
         )
         classification = classify(source_graph[:, :, None], source_weights[..., None])
         classification += classify(target_graph[:, :, None], target_weights[..., None])
         losses = {"transport": self.weight * transport, "nodes": self.weight * classification}
-        return TermResult(losses, diagnostics, StructureGraphs(source_edges, target_edges, plan))
+        graphs = None if plan is None else StructureGraphs(source_edges, target_edges, plan)
+        return TermResult(losses, diagnostics, graphs)
 
     @nn.nowrap
     def _centroids(self, view: View) -> tuple[Array, Array]:
