@@ -16,4 +16,10 @@ def get_methods() -> dict[str, dict[str, Any]]:
         "ne": {"ne.enabled": True},
         "ne+tkt": {"ne.enabled": True, "tkt.enabled": True},
         "tomo_faster_rcnn": {"method": "tomo", "model.head": "faster_rcnn"},
+        "tomo_unbalanced": _tomo_with("unbalanced"),
+        "tomo_fused": _tomo_with("fused_gromov_wasserstein"),
     }
+
+
+def _tomo_with(problem: str) -> dict[str, Any]:
+    return {"method": "tomo", "tkt.problem": problem, "mkt.problem": problem}

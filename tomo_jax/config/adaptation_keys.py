@@ -52,7 +52,7 @@ ADAPTATION_KEYS: dict[str, Key] = {
     "adapt.grid": Key(whole(3, 8), None, "Nodes a side on P3; P4 has one fewer, and P5 two."),
     "adapt.max_instances": Key(whole(1, 32), 4, "The most boxes of a class that become nodes."),
     "adapt.epsilon": Key(POSITIVE, 0.05, "Sinkhorn's ε, for costs from 0 to 4."),
-    "adapt.iterations": Key(whole(1), 50, "Sinkhorn iterations."),
+    "adapt.iterations": Key(whole(1), 300, "Sinkhorn iterations, or steps of low-rank descent."),
     "adapt.tolerance": Key(POSITIVE, 1e-3, "The marginal error that counts as converged."),
     "adapt.gradient": Key(
         one_of("auto", "implicit", "envelope", "unroll"), "auto",

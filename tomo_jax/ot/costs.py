@@ -79,9 +79,8 @@ def require_one_space(x: Cloud, y: Cloud) -> None:
 
 def least(costs: Array, a: Array, b: Array, axis: int | None = None) -> Array:
     """The least cost between real points, as a constant; zero for padding."""
-    real = support(a, b)
-    smallest = jnp.where(real, jax.lax.stop_gradient(costs), jnp.inf).min(axis)
-    return jnp.where(real.any(axis), smallest, 0)
+    smallest = jnp.where(support(a, b), jax.lax.stop_gradient(costs), jnp.inf).min(axis)
+    return jnp.where(smallest == jnp.inf, 0, smallest)
 
 
 def without_offsets(costs: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:

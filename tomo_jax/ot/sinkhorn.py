@@ -83,6 +83,13 @@ def solution(dual: Dual, found: Potentials, iterations: Array, solver: Solver) -
     return Transport(plan, cost, objective, error, error < solver.tolerance, iterations)
 
 
+class _Kernel(Geometry):
+    """ott raises the kernel to a power and transposes it, which XLA repeats in each iteration."""
+
+    def apply_kernel(self, vec: Any, eps: Any = None, axis: int = 0) -> Any:
+        return self._kernel_matrix @ vec if axis == 1 else vec @ self._kernel_matrix
+
+
 def _round(dual: Dual, potentials: Potentials, length: int) -> tuple[Potentials, Array]:
     """One iteration on logarithms, then the others on scalings of its plan, which need no exp.
 
@@ -108,7 +115,7 @@ def _round(dual: Dual, potentials: Potentials, length: int) -> tuple[Potentials,
         return (f, g), dual.error(kernel, (f, g))
 
     scaled = problem(
-        Geometry(kernel_matrix=kernel, epsilon=1.0), *map(jnp.exp, dual.log_marginals((f, g)))
+        _Kernel(kernel_matrix=kernel, epsilon=1.0), *map(jnp.exp, dual.log_marginals((f, g)))
     )
     ones = SinkhornState((jnp.ones_like(f), jnp.ones_like(g)))
     u, v = jax.lax.fori_loop(
