@@ -16,10 +16,11 @@ from tomo_jax.ot.gradients import constant, optimal_value
 from tomo_jax.ot.problem import Problem, Transport, marginal_error
 from tomo_jax.ot.solver import Solver, static
 
-_MOST_STEPS = 2000
-_PROJECTIONS = 50
+_MOST_STEPS = 5000
+_PROJECTIONS = 20
 _SHARPNESS = 2.0
-_GAMMA = 10.0
+_STEP_SIZE = 10.0
+_LEAST_HUB = 1e-12
 
 
 @jax.tree_util.register_dataclass
@@ -44,29 +45,52 @@ class LowRank(Problem):
         a, b = constant((a, b), "Low-rank transport has no gradient in the weights.")
         costs = _standardised(jax.lax.stop_gradient(arrays), a, b)
         problem = LinearProblem(Geometry(costs), a, b)
-        projection: dict[str, Any] = {"tolerance": solver.tolerance / 10}
-        if solver.iterations:
-            projection = dict.fromkeys(("min_iter", "inner_iter", "max_iter"), _PROJECTIONS)
-        descent = LRSinkhorn(self.rank, gamma=_GAMMA, gamma_rescale=False, kwargs_dys=projection)
-        start = _clustered(costs, a, b, self.rank)
-        blank = descent.init_state(problem, start)
 
-        def plan_of(factors: Any) -> Array:
-            q, r, g = factors
-            return on_support(q / g[None] @ r.T, a, b)
+        def step(state: Any) -> tuple[Any, Array]:
+            (q, r, g), prices = state
+            descent = _Descent(self.rank, prices)
+            new = descent.lse_step(problem, descent.init_state(problem, (q, r, g)), 0)
+            moved = jnp.abs(new.q - q).sum() + jnp.abs(new.r - r).sum()
+            unequal = jnp.abs(new.q.sum(0) - new.g).sum() + jnp.abs(new.r.sum(0) - new.g).sum()
+            return ((new.q, new.r, new.g), descent.prices), jnp.maximum(moved, unequal)
 
-        def step(factors: Any) -> tuple[Any, Array]:
-            q, r, g = factors
-            state = descent.lse_step(problem, blank.set(q=q, r=r, g=g), 0)
-            moved = jnp.abs(state.q - q).sum() + jnp.abs(state.r - r).sum()
-            return (state.q, state.r, state.g), moved
-
-        factors, change, count = solver.iterate(step, start, solver.iterations or 0, _MOST_STEPS)
-        plan = plan_of(jax.lax.stop_gradient(factors))
+        start = _clustered(costs, a, b, self.rank), jnp.zeros((2, self.rank), a.dtype)
+        ((q, r, g), _), change, count = solver.iterate(
+            step, start, solver.iterations or 0, _MOST_STEPS
+        )
+        plan = q / g[None] @ r.T
         cost = optimal_value(lambda plan, costs: (plan * costs).sum(), plan, arrays, "envelope")
         error = marginal_error(plan, a, b)
         converged = jnp.maximum(error, change) < solver.tolerance
         return Transport(plan, cost, cost, error, converged, count)
+
+
+class _Descent(LRSinkhorn):
+    """ott's step, with a projection that starts from the last step's prices of the hubs.
+
+    ott's own starts afresh and branches on its error. Cut to a fixed length, it never converges.
+    """
+
+    def __init__(self, rank: int, prices: Array) -> None:
+        super().__init__(rank, gamma=_STEP_SIZE, gamma_rescale=False)
+        self.prices = prices
+
+    def dykstra_update_lse(  # type: ignore[override]
+        self, c_q: Any, c_r: Any, h: Any, gamma: Any, ot_prob: Any
+    ) -> tuple[Array, Array, Array]:
+        def factors(prices: Array) -> tuple[Array, Array]:
+            q = ot_prob.a[:, None] * jax.nn.softmax(prices[0] - gamma * c_q)
+            return q, ot_prob.b[:, None] * jax.nn.softmax(prices[1] - gamma * c_r)
+
+        def project(_: Any, prices: Array) -> Array:
+            """Moves each hub's intake, output and size to their geometric mean."""
+            flows = jnp.log(jnp.stack([f.sum(0) for f in factors(prices)]) + _LEAST_HUB)
+            size = jnp.maximum(gamma * h - prices.sum(0), jnp.log(_LEAST_HUB))
+            return prices + (flows.sum(0) + size) / 3 - flows
+
+        self.prices = jax.lax.fori_loop(0, _PROJECTIONS, project, self.prices)
+        q, r = factors(self.prices)
+        return q, r, (q.sum(0) + r.sum(0)) / 2 + _LEAST_HUB
 
 
 def _standardised(costs: Array, a: Array, b: Array) -> Array:
