@@ -143,7 +143,9 @@ def time_program(name: str, repeats: int) -> list[str]:
         for shape in _SHAPES:
             for setting in settings:
                 program, errors = build(*clouds(*shape, dimensions), setting), []
-                trial = measure(lambda p, e=errors: e.append(worst_error(p.plans())), [program], 1, 0)
+                trial = measure(
+                    lambda p, e=errors: e.append(worst_error(p.plans())), [program], 1, 0
+                )
                 if errors[0] <= _ERROR or trial.median > _LONGEST_CALL:
                     break
             count = max(3, min(5 * repeats, int(repeats / 10 / trial.median) * 10))

@@ -140,9 +140,9 @@ def gm_gradients(part, variables, source, target):
 def test_gms_transport_agrees_with_pot_and_moves_equal_masses_of_shared_classes(gm_variables):
     seen = []
 
-    def recording_matcher(source, target):
-        seen.extend([*source, *target])
-        return GM.matcher(source, target)
+    def recording_matcher(source, target, key):
+        seen.extend([*source[:2], *target[:2]])
+        return GM.matcher(source, target, key)
 
     result = dataclasses.replace(GM, matcher=recording_matcher).apply(
         gm_variables, SOURCE, TARGET, *STEP_AND_KEY

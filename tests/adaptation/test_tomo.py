@@ -19,7 +19,7 @@ from views import SOURCE, STEP_AND_KEY, TARGET, view
 EPSILON = 0.2
 SAMPLER, MATCHER = NodeSampler(classes=3, slots=2, grids=(1, 2)), Matcher(EPSILON, 1500)
 TERMS = {
-    "tkt": TopologyTransfer(SAMPLER, MATCHER, weight=1.0, bank_momentum=0.9, class_cost=0.0),
+    "tkt": TopologyTransfer(SAMPLER, MATCHER, weight=1.0, bank_momentum=0.9),
     "mkt": MorphologyTransfer(SAMPLER, MATCHER, weight=1.0, edge_norm="softmax"),
     "mkt as printed": MorphologyTransfer(SAMPLER, MATCHER, weight=1.0, edge_norm="layer"),
 }
@@ -57,7 +57,7 @@ def test_the_transport_loss_agrees_with_pot(name, problems):
     seen = []
 
     def recording_matcher(source, target, *rest):
-        seen.extend([*source, *target])
+        seen.extend([*source[:2], *target[:2]])
         return MATCHER(source, target, *rest)
 
     term = dataclasses.replace(TERMS[name], matcher=recording_matcher)

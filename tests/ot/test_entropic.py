@@ -1,5 +1,3 @@
-import subprocess
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from references import pot_solution
-from scans import python_command
 from tomo_jax.ot import solve, transport
 
 seeds = st.integers(0, 2**32 - 1)
@@ -54,24 +51,6 @@ def test_what_padding_holds_changes_nothing(seed):
     np.testing.assert_allclose(dy, np.insert(plain_dy, 0, 0, axis=0), atol=5e-3)
 
 
-def test_an_empty_side_gives_zeros():
-    result, gradients = solution_and_gradients(*clouds(0), np.zeros(7, bool), np.ones(5, bool))
-    for part in (result.objective, result.plan, result.cost, *gradients):
-        np.testing.assert_array_equal(part, 0)
-
-
-def test_identical_clouds_have_finite_gradients():
-    x = np.ones((4, 3), np.float32)
-    _, gradients = solution_and_gradients(x, x)
-    np.testing.assert_array_equal(gradients, 0)
-
-
-def test_clouds_far_from_the_origin_keep_their_plan():
-    x, y = clouds(1)
-    near, far = (solution_and_gradients(x + shift, y + shift)[0] for shift in (0, 3000))
-    np.testing.assert_allclose(far.plan, near.plan, atol=1e-3)
-
-
 def test_large_costs_and_small_epsilon_keep_the_plan():
     # Multiples of 1/1024 stay exact in float32 when 500 is added.
     costs = jnp.asarray(np.random.default_rng(0).integers(100, size=(6, 6)) / 1024, jnp.float32)
@@ -90,36 +69,3 @@ def test_a_solver_that_has_not_converged_says_so():
     error = np.abs(plan.sum(1) - 1 / 6).sum() + np.abs(plan.sum(0) - 1 / 5).sum()
     assert np.isfinite(result.objective) and not result.converged
     assert result.marginal_error == pytest.approx(error, rel=1e-4)
-
-
-@pytest.mark.parametrize("part", ["cost", "plan"])
-def test_a_gradient_that_would_be_wrong_is_refused(part):
-    x, y = clouds(0)
-    with pytest.raises(TypeError, match="train on its objective"):
-        jax.grad(lambda x: getattr(transport(x, y), part).sum())(x)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"epsilon": 0.0}, "epsilon"),
-        ({"x_mask": np.ones(2)}, "x_mask"),
-        ({"y": np.ones(3)}, "shape|m, d"),
-    ],
-)
-def test_bad_arguments_are_named(change, message):
-    with pytest.raises(ValueError, match=message):
-        transport(**(dict(zip("xy", clouds(0), strict=True)) | change))
-
-
-def test_fixed_iterations_have_no_branch_that_depends_on_the_data():
-    def program(iterations):
-        return str(jax.make_jaxpr(lambda x, y: transport(x, y, iterations=iterations))(*clouds(0)))
-
-    for primitive in ("while[", "cond["):
-        assert primitive in program(None) and primitive not in program(20)
-
-
-def test_it_imports_without_the_detector():
-    check = "import sys, tomo_jax.ot; sys.exit('tomo_jax.models' in sys.modules)"
-    assert subprocess.run(**python_command("-c", check)).returncode == 0

@@ -115,6 +115,15 @@ class _Graphs(NamedTuple):
         slopes = self.costs + jax.grad(self.bend)(plan)
         return Dual(on_support(slopes, self.a, self.b), self.a, self.b)
 
+    def stride(self, plan: Array, better: Array) -> Array:
+        """How far to go towards the linearisation's plan, by Newton's rule and at most all the way.
+
+        Squared distances bend downwards. Other edges may not, and full steps then swing for ever.
+        """
+        tiny = jnp.finfo(plan.dtype).tiny
+        gain = ((better - plan) * (jnp.log(better + tiny) - jnp.log(plan + tiny))).sum() + tiny
+        return jax.lax.stop_gradient(gain / (gain + 2 * jnp.maximum(self.bend(better - plan), 0)))
+
 
 def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Transport, Array]:
     """The least value, the last linearisation's transport, and how far it moved the plan."""
@@ -125,7 +134,8 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
         dual = held.linearised(plan)
         potentials, iterations = find_potentials(dual, solver, f)
         better = on_support(jnp.exp(dual.log_plan(potentials)), held.a, held.b)
-        return (plan, better, potentials, count + iterations), jnp.abs(better - plan).sum()
+        moved = plan + held.stride(plan, better) * (better - plan)
+        return (plan, moved, potentials, count + iterations), jnp.abs(better - plan).sum()
 
     product = jnp.outer(held.a, held.b)
     potentials = jnp.zeros_like(held.a), jnp.zeros_like(held.b)
@@ -157,15 +167,25 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
 def _solve_linear(
     matrix: Callable[[Array], Array], target: Array, solver: Solver, steps: int
 ) -> Array:
-    """Solves (I − J)·x = target by Neumann's series, which converges as the outer loop does."""
+    """Solves (I − J)·x = target by the outer loop's own damped steps, so it converges as that does.
 
-    def by_series(matrix: Callable[[Array], Array], target: Array) -> Array:
+    Returns the best step: on a symmetric graph the plan can be a saddle, where they diverge.
+    """
+
+    def by_steps(matrix: Callable[[Array], Array], target: Array) -> Array:
         size = jnp.abs(target).sum() + jnp.finfo(target.dtype).tiny
 
-        def step(x: Array) -> tuple[Array, Array]:
-            residual = target - matrix(x)
-            return x + residual, jnp.abs(residual).sum() / size
+        def step(state: Any) -> tuple[Any, Array]:
+            x, residual, best, least = state
+            image, square = matrix(residual), jnp.vdot(residual, residual)
+            curvature = jnp.vdot(residual, image)
+            stride = jnp.where(curvature > square, square / curvature, 1)
+            x, residual = x + stride * residual, residual - stride * image
+            error = jnp.abs(residual).sum()
+            return (x, residual, jnp.where(error < least, x, best), jnp.fmin(error, least)), error
 
-        return solver.iterate(step, target, 2 * steps, _MOST_STEPS)[0]
+        zero = jnp.zeros_like(target)
+        start = zero, target / size, zero, jnp.full_like(size, jnp.inf)
+        return size * solver.iterate(step, start, 2 * steps, _MOST_STEPS)[0][2]
 
-    return jax.lax.custom_linear_solve(matrix, target, by_series, by_series)
+    return jax.lax.custom_linear_solve(matrix, target, by_steps, by_steps)

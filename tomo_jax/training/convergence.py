@@ -2,29 +2,30 @@
 
 from collections.abc import Mapping
 
-_SUFFIX = "/unconverged"
-# The odd hard problem, with two nearly equal best plans, does not steer the training.
-_TOLERATED_SHARE = 0.05
-
-
-def unconverged_terms(scalars: Mapping[str, float]) -> list[str]:
-    return [
-        name.removesuffix(_SUFFIX)
-        for name, share in scalars.items()
-        if name.endswith(_SUFFIX) and not share <= _TOLERATED_SHARE
-    ]
+# A few problems just short of the tolerance do not steer the training. Many do, or a few far off.
+_LIMITS = {
+    "unconverged": (0.25, "{:.0%} of its problems missed adapt.tolerance"),
+    "marginal_error": (0.01, "its mean marginal error is {:.2g}"),
+}
 
 
 def convergence_notes(scalars: Mapping[str, float]) -> list[str]:
-    """A note for each term that left more than a few problems short of `adapt.tolerance`."""
-    return [convergence_note(term, scalars) for term in unconverged_terms(scalars)]
+    """A note for each term whose solver did not converge, from scalars as a run logs them."""
+    return list(notes_by_term(scalars).values())
 
 
-def convergence_note(term: str, scalars: Mapping[str, float]) -> str:
-    error = scalars.get(f"{term}/marginal_error")
-    detail = "" if error is None else f" (mean marginal error {error:.2g})"
-    return (
-        f"The transport solver of {term} did not converge on {scalars[term + _SUFFIX]:.0%} of its "
-        f"problems{detail}, so its gradient is inexact. Raise adapt.iterations or adapt.epsilon, "
-        "or for Gromov-Wasserstein adapt.linearisations."
-    )
+def notes_by_term(scalars: Mapping[str, float]) -> dict[str, str]:
+    notes = {}
+    for term in dict.fromkeys(name.rpartition("/")[0] for name in scalars):
+        faults = [
+            wording.format(value)
+            for measure, (limit, wording) in _LIMITS.items()
+            if not (value := scalars.get(f"{term}/{measure}", 0)) <= limit
+        ]
+        if faults:
+            notes[term] = (
+                f"The transport solver of {term} did not converge ({', and '.join(faults)}), so "
+                "its gradient is inexact. Raise adapt.iterations or adapt.epsilon, or for "
+                "Gromov-Wasserstein adapt.linearisations."
+            )
+    return notes

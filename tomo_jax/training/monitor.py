@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from tomo_jax.progress import refresh_seconds
 from tomo_jax.runtime.event_log import EventLog
-from tomo_jax.training.convergence import convergence_note, unconverged_terms
+from tomo_jax.training.convergence import notes_by_term
 from tomo_jax.training.step import Scalars
 
 _SHOWN = {
@@ -56,10 +56,10 @@ class Monitor:
                 "losses that need target boxes are not adapting.",
                 step,
             )
-        for term in unconverged_terms(means):
+        for term, note in notes_by_term(means).items():
             if term not in self._unconverged:
                 self._unconverged.add(term)
-                log.warning("Step %d: %s", step, convergence_note(term, means))
+                log.warning("Step %d: %s", step, note)
         return means
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
