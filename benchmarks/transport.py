@@ -5,6 +5,8 @@ is measured here, in float64, from the plan or potentials that the program retur
 """
 
 import functools
+import itertools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,8 +19,9 @@ _SHAPES = ((54, 9), (54, 64), (1, 2048))
 # Unit vectors, as in the terms. In 64 dimensions their costs differ little; in 3 they span 0 to 4.
 _DIMENSIONS = (64, 3)
 _EPSILON, _ERROR = 0.05, 1e-3
-_TOLERANCES = tuple(4e-3 * 0.8**step for step in range(30))
-_LONGEST_CALL = 20.0  # seconds
+_TOLERANCES = tuple(2e-3 * 0.85**step for step in range(30))
+_LONGEST_CALL = 3.0  # seconds, after which no stricter setting is tried
+_SECONDS_A_REPEAT = 0.05
 
 
 class Program(NamedTuple):
@@ -124,7 +127,7 @@ _PROGRAMS: dict[str, tuple[Callable[..., Program], Sequence[float]]] = {
     _OURS: (ours, (2e-3, 1.9e-3, 1e-3)),
     "ott-jax": (plain_ott, (1e-3, 9e-4)),
     "POT, batched": (functools.partial(pot, "sinkhorn"), _TOLERANCES),
-    "POT, batched, log domain": (functools.partial(pot, "log_sinkhorn"), _TOLERANCES),
+    "POT, batched log": (functools.partial(pot, "log_sinkhorn"), _TOLERANCES),
     "POT, one by one": (pot_one_by_one, _TOLERANCES),
     "GeomLoss": (geomloss, [1 - 0.5**step for step in range(1, 12)]),
 }
@@ -136,29 +139,33 @@ def worst_error(plans: Any) -> float:
     return float(np.max(sum(errors)))
 
 
-def time_program(name: str, repeats: int) -> list[str]:
+def calibrated(name: str, x: Any, y: Any) -> tuple[Program, float]:
+    """The program at its loosest setting that is accurate enough, and its error."""
     build, settings = _PROGRAMS[name]
-    lines = []
-    for dimensions in _DIMENSIONS:
-        for shape in _SHAPES:
-            for setting in settings:
-                program, errors = build(*clouds(*shape, dimensions), setting), []
-                trial = measure(
-                    lambda p, e=errors: e.append(worst_error(p.plans())), [program], 1, 0
-                )
-                if errors[0] <= _ERROR or trial.median > _LONGEST_CALL:
-                    break
-            count = max(3, min(5 * repeats, int(repeats / 10 / trial.median) * 10))
-            timing = measure(lambda program: program.train(), [program], count, 1)
-            low, high = 1000 * np.percentile(timing.seconds, [10, 90])
-            lines.append(
-                f"{1000 * timing.median:9.2f} ms ({low:.2f}–{high:.2f})  error {errors[0]:.1e}"
-            )
+    for setting in settings:
+        program, start = build(x, y, setting), time.perf_counter()
+        error = worst_error(program.plans())
+        if error <= _ERROR or time.perf_counter() - start > _LONGEST_CALL:
+            break
+    return program, error
+
+
+def time_program(name: str, repeats: int) -> dict[str, str]:
+    lines = {}
+    for dimensions, (batch, points) in itertools.product(_DIMENSIONS, _SHAPES):
+        program, error = calibrated(name, *clouds(batch, points, dimensions))
+        once = measure(lambda train: train(), [program.train], 1, 1).median
+        count = int(np.clip(repeats * _SECONDS_A_REPEAT / once, 3, 10 * repeats))
+        seconds = measure(lambda train: train(), [program.train], count, 0).seconds
+        low, median, high = 1000 * np.percentile(seconds, [10, 50, 90])
+        lines[f"{batch} of {points}×{points} in {dimensions}-D"] = (
+            f"{median:9.2f} ms (10%–90%: {low:.2f}–{high:.2f})  error {error:.1e}"
+            + ("" if error <= _ERROR else ", too large")
+        )
     return lines
 
 
 def run(settings: Settings, repeats: int, with_peer: bool) -> None:
-    cases = [f"{b} of {n}×{n} in {d}-D" for d in _DIMENSIONS for b, n in _SHAPES]
     for name in _PROGRAMS if with_peer else [_OURS]:
-        for case, line in zip(cases, in_fresh_process(time_program, name, repeats), strict=True):
+        for case, line in in_fresh_process(time_program, name, repeats).items():
             report(f"{name}: {case}", line)

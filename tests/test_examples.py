@@ -32,7 +32,8 @@ def test_each_gradients_error_falls_with_iterations_and_rises_as_epsilon_falls(p
 
 
 def test_the_new_loss_trains_on_the_phantom(picture, tmp_path):
-    flags = [f"--config.{key}={value}" for key, value in (TINY | {"train.steps": 10}).items()]
+    changes = {"train.steps": 10, "tkt.enabled": False, "ne.enabled": False}
+    flags = [f"--config.{key}={value}" for key, value in (TINY | changes).items()]
     config, run = REPOSITORY / "examples/new_loss.py", tmp_path / "run"
     assert run_main(f"--config={config}", *flags, f"--workdir={run}") == 0
     results = json.loads((run / "results.json").read_text())

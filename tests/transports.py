@@ -15,7 +15,19 @@ PROBLEMS = {
     "gromov_wasserstein": ot.GromovWasserstein(),
     "fused_gromov_wasserstein": ot.FusedGromovWasserstein(0.6),
 }
-each_problem = pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
+
+
+def problems_with(**marks):
+    cases = [pytest.param(p, id=name, marks=marks.get(name, ())) for name, p in PROBLEMS.items()]
+    return pytest.mark.parametrize("problem", cases)
+
+
+_SLOW, _EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
+each_problem = problems_with(
+    divergence=_SLOW, gromov_wasserstein=_SLOW, fused_gromov_wasserstein=_SLOW
+)
+# These two are built from others.
+each_kind_of_solver = problems_with(divergence=_EXHAUSTIVE, gromov_wasserstein=_EXHAUSTIVE)
 
 
 def graphs(seed, dtype=np.float32):

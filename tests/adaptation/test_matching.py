@@ -32,7 +32,7 @@ def test_the_source_gets_no_gradient():
     def loss(x, y):
         return Matcher(0.05, 50)(Cloud(x, jnp.ones((1, 4))), Cloud(y, jnp.ones((1, 4))))[0]
 
-    from_source, from_target = jax.grad(loss, (0, 1))(source, target)
+    from_source, from_target = jax.jit(jax.grad(loss, (0, 1)))(source, target)
     assert not np.any(from_source) and np.any(from_target)
 
 
@@ -49,7 +49,7 @@ def test_the_share_of_unconverged_problems_leaves_out_empty_ones():
     points = jax.random.normal(jax.random.key(0), (3, 4, 3))
     source = Cloud(points, jnp.ones((3, 4)))
     target = Cloud(points, jnp.array([[1.0, 2, 3, 4], [1, 0, 0, 0], [0, 0, 0, 0]]))
-    assert Matcher(0.05, 2)(source, target).diagnostics["unconverged"] == 0.5
+    assert jax.jit(Matcher(0.05, 2))(source, target).diagnostics["unconverged"] == 0.5
 
 
 def test_a_users_function_is_spared_empty_clouds():
@@ -64,5 +64,5 @@ def test_a_users_function_is_spared_empty_clouds():
         assert match.plans is None and "marginal_error" not in match.diagnostics
         return match.loss
 
-    value, slopes = jax.value_and_grad(loss)(jnp.array([[[0.0, 1]], [[1, 0]]]))
+    value, slopes = jax.jit(jax.value_and_grad(loss))(jnp.array([[[0.0, 1]], [[1, 0]]]))
     assert value == pytest.approx(0.5 * 2**0.5) and slopes[0].any() and not slopes[1].any()

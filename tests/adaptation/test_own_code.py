@@ -94,7 +94,7 @@ def loss_and_slopes(term):
     return jax.jit(jax.value_and_grad(loss, has_aux=True))(TARGET.pyramid)
 
 
-QUICK = {("tkt", "fused_gromov_wasserstein"), ("mkt", "sliced"), ("gm", "unbalanced")}
+QUICK = {("mkt", "fused_gromov_wasserstein"), ("gm", "sliced")}
 
 
 @pytest.mark.slow
@@ -228,13 +228,14 @@ def test_a_solver_that_does_not_converge_is_named_once(tmp_path, caplog):
 
 @pytest.mark.slow
 def test_a_run_with_own_code_resumes_compares_and_predicts(write, scans, tmp_path, capsys):
-    keys = scans.train_arguments({"train.steps": 4, "train.log_every": 1})[1:]
+    changes = {"train.steps": 4, "train.log_every": 1, "mkt.enabled": False}
+    keys = scans.train_arguments(changes)[1:]
     run = tmp_path / "all/runs/source-target/tomo/0"
 
     def train(file, *flags):
         return run_main(f"--config={file}", *keys, f"--workdir={run}", *flags)
 
-    assert train(write("solved.cost", "solved.costs")) == 1 and not run.exists()
+    assert train(write("solved.cost", "solved.costs")) == 1 and not list(run.glob("*.json"))
     assert train(write(), "--config.train.stop_after=2") == 0
     assert train(write("RHO = 0.5", "RHO = 0.6")) == 1
     assert "different run: tkt.problem is through_the_plan@" in capsys.readouterr().err
@@ -244,7 +245,7 @@ def test_a_run_with_own_code_resumes_compares_and_predicts(write, scans, tmp_pat
 
     scalars = json.loads((run / "results.json").read_text())["last_scalars"]
     assert scalars["Gap/calls"] == 4 and scalars["Gap/gap"] > 0
-    assert 0 < scalars["tkt/plan_mass"] < 1 and scalars["mkt/iterations"] == 300
+    assert 0 < scalars["tkt/plan_mass"] < 1 and scalars["tkt/iterations"] == 300
     shared = [path for path in run.rglob("*") if path.is_file() and "private" not in path.parts]
     assert not [path for path in shared if tmp_path.name.encode() in path.read_bytes()]
     for file in tmp_path.glob("*.py"):

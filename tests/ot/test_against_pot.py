@@ -111,6 +111,7 @@ def test_gromov_wasserstein_on_directed_graphs(seed, alpha):
     assert_matches(solved(x, y, problem=problem), plan, cost, cost + entropy_term(plan, x, y))
 
 
+@pytest.mark.slow
 def test_gromov_wasserstein_finds_a_shuffled_copy_in_another_space():
     rng = np.random.default_rng(0)
     x, order = rng.normal(size=(6, 2)), rng.permutation(6)
@@ -132,6 +133,7 @@ def test_sliced(seed):
     assert_matches(solved(x, y, problem=problem), plan, (plan * distances(x, y)).sum(), distance**2)
 
 
+@pytest.mark.slow
 def test_low_rank_on_clusters_of_unequal_mass():
     # The problem is not convex. Here both programs reach the same optimum from their own starts.
     rng = np.random.default_rng(0)

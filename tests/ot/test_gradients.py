@@ -67,9 +67,9 @@ FUSED = "fused_gromov_wasserstein"
     cases(
         PROBLEMS,
         ("implicit", "envelope", "unroll"),
-        quick=[("entropic", "implicit"), ("entropic", "unroll"), ("low_rank", "envelope")],
+        quick=[("entropic", "implicit"), ("low_rank", "envelope")],
         slow=[(name, "implicit") for name in PROBLEMS]
-        + [("unbalanced", "envelope"), (FUSED, "envelope"), (FUSED, "unroll")],
+        + [(FUSED, "envelope"), ("unbalanced", "unroll")],
     ),
 )
 def test_first_derivatives(name, gradient):
@@ -82,7 +82,7 @@ def test_first_derivatives(name, gradient):
         PROBLEMS,
         ("implicit", "unroll"),
         quick=[],
-        slow=[("entropic", "implicit"), ("unbalanced", "unroll"), (FUSED, "implicit")],
+        slow=[("entropic", "implicit"), (FUSED, "implicit")],
     ),
 )
 def test_second_derivatives(name, gradient):

@@ -7,7 +7,7 @@ import pytest
 
 from scans import REPOSITORY, python_command
 from tomo_jax import ot
-from transports import each_problem, graphs
+from transports import each_kind_of_solver, graphs
 
 X, Y = graphs(0)
 
@@ -96,7 +96,7 @@ def test_fixed_iterations_have_no_branch_that_depends_on_the_data():
 
 
 @pytest.mark.slow
-@each_problem
+@each_kind_of_solver
 def test_fixed_iterations_and_their_gradient_lower_for_accelerators_with_no_branch(problem):
     def loss(points):
         result = ot.transport(points, Y, problem=problem, iterations=20)
@@ -132,9 +132,9 @@ for name in sys.argv[1:]:
 @pytest.mark.parametrize(
     "names",
     [
-        ["unbalanced", "sliced"],
+        ["unbalanced"],
         pytest.param(
-            ["entropic", "divergence", "low_rank", "fused_gromov_wasserstein"],
+            ["entropic", "divergence", "sliced", "low_rank", "fused_gromov_wasserstein"],
             marks=pytest.mark.exhaustive,
         ),
     ],

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tomo_jax import ot
-from transports import PROBLEMS, distances, each_problem, graphs
+from transports import PROBLEMS, distances, each_kind_of_solver, each_problem, graphs
 
 seeds = st.integers(0, 2**32 - 1)
 few = settings(max_examples=15)
@@ -72,7 +72,7 @@ def test_order_and_what_padding_holds_change_nothing(problem, seed, filling):
 
 
 @pytest.mark.slow
-@each_problem
+@each_kind_of_solver
 def test_the_amount_of_padding_changes_nothing(problem):
     for seed in range(5):
         x, y = graphs(seed)
@@ -135,6 +135,7 @@ def test_costs_in_the_hundreds_with_a_small_epsilon_stay_finite(problem):
         assert result.marginal_error < 1e-3 or not result.converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if name != "sliced"])
 def test_a_constant_added_to_the_costs_keeps_the_plan(name):
     # Multiples of 1/1024 stay exact in float32 when 500 is added.
@@ -162,6 +163,7 @@ def test_clouds_far_from_the_origin_keep_their_plan(problem):
     np.testing.assert_allclose(*plans, atol=1e-3)
 
 
+@pytest.mark.slow
 @few
 @given(seeds)
 def test_the_divergence_is_zero_only_between_equal_clouds(seed):
@@ -187,12 +189,14 @@ def test_weights_of_very_different_sizes_converge():
     assert result.converged and result.plan[0, 0] > 0.999
 
 
+@pytest.mark.slow
 def test_gromov_wasserstein_converges_on_edges_where_full_steps_would_swing():
     for seed in range(10):
         result, slopes = solved_in_slots(ot.GromovWasserstein(), *graphs(seed), epsilon=0.03)
         assert result.converged and np.abs(slopes[0][1]).max() < 10
 
 
+@pytest.mark.slow
 def test_gromov_wasserstein_has_a_finite_gradient_on_a_symmetric_graph():
     corners = np.exp(2j * np.pi * np.arange(6) / 6)
     hexagon = ot.Cloud(np.zeros((6, 3)), np.ones(6), edges=abs(corners[:, None] - corners) ** 2)

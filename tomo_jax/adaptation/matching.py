@@ -62,7 +62,7 @@ class Matcher:
     def _solve(self, source: ot.Cloud, target: ot.Cloud, key: Array | None) -> Any:
         settings = dict(vars(self))
         problem = settings.pop("problem")
-        transport = functools.partial(ot.transport, **settings)
+        transport: Any = functools.partial(ot.transport, **settings)
         if isinstance(problem, ot.Sliced):
             # The embedding would learn to agree only along lines that never change.
             problem = dataclasses.replace(problem, key=key)

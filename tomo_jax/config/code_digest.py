@@ -62,7 +62,8 @@ def _users_file(value: Any) -> str | None:
     if not module or module.__name__.startswith("<") or not file.endswith(".py"):
         return None
     installed = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-    libraries = [Path(folder).resolve() for folder in (*installed, Path(__file__).parents[1])]
+    libraries = [Path(folder).resolve() for folder in installed]
+    libraries.append(Path(__file__).resolve().parents[1])
     return None if any(map(Path(file).resolve().is_relative_to, libraries)) else file
 
 

@@ -37,8 +37,12 @@ def checked_weights(name: str, weights: Any, mask: Any, count: int, dtype: Any) 
         kept = np.asarray(weights, float)[np.asarray(mask, bool)]
         if (bad := kept[~np.isfinite(kept) | (kept < 0)]).size:
             raise ValueError(f"{name} must be finite and not negative, but one is {bad[0]}.")
-    weights = jnp.where(jnp.asarray(mask, bool), jnp.asarray(weights, dtype), 0)
-    return jnp.where(weights < 0, jnp.nan, weights)
+    return _masked(jnp.asarray(weights, dtype), jnp.asarray(mask, bool))
+
+
+@jax.jit
+def _masked(weights: Array, mask: Array) -> Array:
+    return jnp.where(mask, jnp.where(weights < 0, jnp.nan, weights), 0)
 
 
 def checked_cloud(name: str, given: Any, mask: Any) -> Cloud:
@@ -64,6 +68,7 @@ def checked_cloud(name: str, given: Any, mask: Any) -> Cloud:
     )
 
 
+@jax.jit
 def with_harmless_padding(x: Cloud, y: Cloud) -> tuple[Cloud, Cloud]:
     """Puts a real point in each padded slot, so that any cost is as smooth there as on the data."""
     solvable = x.weights.any() & y.weights.any()
@@ -79,6 +84,7 @@ def with_harmless_padding(x: Cloud, y: Cloud) -> tuple[Cloud, Cloud]:
     return filled(x, 1.0), filled(y, -1.0)
 
 
+@jax.jit
 def on_support(matrix: Array, a: Array, b: Array) -> Array:
     """The matrix with zeros in the rows and columns of padding."""
     return jnp.where(support(a, b), matrix, 0)

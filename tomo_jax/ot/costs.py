@@ -11,6 +11,7 @@ from jaxtyping import Array
 from tomo_jax.ops.masked import unit
 from tomo_jax.ot.checks import is_traced, require_number, require_shape
 from tomo_jax.ot.cloud import Cloud, on_support, support
+from tomo_jax.ot.solver import Solver
 
 
 def squared_distances(x: Any, y: Any) -> Array:
@@ -32,8 +33,8 @@ def centred(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 _NAMED: dict[str, Callable[[Array, Array], Array]] = {
-    "sqeuclidean": lambda x, y: squared_distances(*centred(x, y)),
-    "cosine": cosine_distances,
+    "sqeuclidean": jax.jit(lambda x, y: squared_distances(*centred(x, y))),
+    "cosine": jax.jit(cosine_distances),
 }
 
 
@@ -78,16 +79,16 @@ def require_one_space(x: Cloud, y: Cloud) -> None:
 
 
 def least(costs: Array, a: Array, b: Array, axis: int | None = None) -> Array:
-    """The least cost between real points, as a constant; zero for padding."""
-    smallest = jnp.where(support(a, b), jax.lax.stop_gradient(costs), jnp.inf).min(axis)
+    """The least cost between real points; zero for padding."""
+    smallest = jnp.where(support(a, b), costs, jnp.inf).min(axis)
     return jnp.where(smallest == jnp.inf, 0, smallest)
 
 
-def without_offsets(costs: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+def without_offsets(costs: Array, a: Array, b: Array, solver: Solver) -> tuple[Array, Array, Array]:
     """Costs with a zero in every row and column, and what was taken from the rows and columns.
 
     Offsets leave a balanced plan as it is, but cost float32 its digits at small ε.
     """
-    rows = least(costs, a, b, 1)
-    columns = least(costs - rows[:, None], a, b, 0)
+    rows = least(solver.held(costs), a, b, 1)
+    columns = least(solver.held(costs) - rows[:, None], a, b, 0)
     return on_support(costs - rows[:, None] - columns[None], a, b), rows, columns

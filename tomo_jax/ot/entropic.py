@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.ot.checks import require_positive
-from tomo_jax.ot.cloud import Cloud, on_support
+from tomo_jax.ot.cloud import Cloud, on_support, support
 from tomo_jax.ot.costs import Cost, least, without_offsets
 from tomo_jax.ot.problem import Problem, Transport
 from tomo_jax.ot.sinkhorn import Dual, find_potentials, solution
@@ -21,7 +21,7 @@ class Entropic(Problem):
     """OT(x, y) = min ⟨P, C⟩ + ε·KL(P ‖ a⊗b), over plans with marginals a and b (Cuturi, 2013)."""
 
     def solve(self, arrays: Any, a: Array, b: Array, solver: Solver) -> Transport:
-        reduced, rows, columns = without_offsets(arrays, a, b)
+        reduced, rows, columns = without_offsets(arrays, a, b, solver)
         dual = Dual(reduced / solver.epsilon, a, b)
         solved = solution(dual, *find_potentials(dual, solver), solver)
         return solved._replace(
@@ -82,11 +82,11 @@ class Unbalanced(Problem):
     def solve(self, arrays: Any, a: Array, b: Array, solver: Solver) -> Transport:
         epsilon, rho = solver.epsilon, jnp.asarray(self.rho, arrays.dtype)
         # The least cost and the total masses only scale the plan, so the solver sees neither.
-        offset, mass_a, mass_b = least(arrays, a, b), a.sum(), b.sum()
-        # Free padding would draw all the mass from points that are far from any real partner.
+        offset, mass_a, mass_b = least(solver.held(arrays), a, b), a.sum(), b.sum()
         reduced = on_support(arrays - offset, a, b)
-        far = jax.lax.stop_gradient(reduced.max() * (1 - on_support(jnp.ones_like(arrays), a, b)))
-        dual = Dual((reduced + far) / epsilon, a / mass_a, b / mass_b, epsilon / rho)
+        # Free padding would draw all the mass from points that are far from any real partner.
+        padded = jnp.where(support(a, b), reduced, jax.lax.stop_gradient(reduced.max()))
+        dual = Dual(padded / epsilon, a / mass_a, b / mass_b, epsilon / rho)
         solved = solution(dual, *find_potentials(dual, solver), solver)
 
         stiffness = 2 * rho + epsilon

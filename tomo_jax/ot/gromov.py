@@ -76,7 +76,7 @@ class FusedGromovWasserstein(Problem):
     def solve(self, arrays: Any, a: Array, b: Array, solver: Solver) -> Transport:
         costs, x_edges, y_edges = arrays
         alpha, epsilon = jnp.asarray(self.alpha, a.dtype), solver.epsilon
-        reduced, rows, columns = without_offsets(costs, a, b)
+        reduced, rows, columns = without_offsets(costs, a, b, solver)
         # With the marginals fixed, only the product of the centred edges depends on the plan.
         x_mean, y_mean = a @ x_edges @ a, b @ y_edges @ b
         x_edges, y_edges = x_edges - x_mean, y_edges - y_mean

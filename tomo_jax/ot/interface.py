@@ -1,6 +1,5 @@
 """The two entry points: check the input, deal with empty sets, and hand over to a problem."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,7 +24,7 @@ def transport(
     x_mask: Any = None,
     y_mask: Any = None,
     problem: Any = _ENTROPIC,
-    cost: str | Callable[[Array, Array], Array] | Any = "sqeuclidean",
+    cost: Any = "sqeuclidean",
     class_cost: Any = 0.0,
     epsilon: Any = 0.05,
     iterations: Any = None,
@@ -116,6 +115,7 @@ def _solve(problem: Problem, arrays: Any, a: Array, b: Array, solver: Solver) ->
     # An empty side would give NaN, so solve a dummy problem and weight it zero.
     solvable = a.any() & b.any()
     arrays = jax.tree.map(lambda array: jnp.where(solvable, array, 0), arrays)
+    # Selecting the zeros gives padding no gradient.
     a, b = (problem.scaled(jnp.where(w != 0, w, 0) + ~solvable) for w in (a, b))
     with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
         solved = problem.solve(arrays, a, b, solver)
