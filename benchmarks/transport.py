@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from timing import in_fresh_process, measure, report
+from tomo_jax.config.keys import KEYS
 from tomo_jax.config.settings import Settings
 
 _SHAPES = ((54, 9), (54, 64), (1, 2048))
@@ -150,22 +151,45 @@ def calibrated(name: str, x: Any, y: Any) -> tuple[Program, float]:
     return program, error
 
 
+def timed(program: Program, repeats: int) -> str:
+    once = measure(lambda train: train(), [program.train], 1, 1).median
+    count = int(np.clip(repeats * _SECONDS_A_REPEAT / once, 3, 10 * repeats))
+    seconds = measure(lambda train: train(), [program.train], count, 0).seconds
+    low, median, high = 1000 * np.percentile(seconds, [10, 50, 90])
+    return f"{median:9.2f} ms (10%–90%: {low:.2f}–{high:.2f})"
+
+
 def time_program(name: str, repeats: int) -> dict[str, str]:
     lines = {}
     for dimensions, (batch, points) in itertools.product(_DIMENSIONS, _SHAPES):
         program, error = calibrated(name, *clouds(batch, points, dimensions))
-        once = measure(lambda train: train(), [program.train], 1, 1).median
-        count = int(np.clip(repeats * _SECONDS_A_REPEAT / once, 3, 10 * repeats))
-        seconds = measure(lambda train: train(), [program.train], count, 0).seconds
-        low, median, high = 1000 * np.percentile(seconds, [10, 50, 90])
         lines[f"{batch} of {points}×{points} in {dimensions}-D"] = (
-            f"{median:9.2f} ms (10%–90%: {low:.2f}–{high:.2f})  error {error:.1e}"
+            f"{timed(program, repeats)}  error {error:.1e}"
             + ("" if error <= _ERROR else ", too large")
         )
     return lines
+
+
+def time_problems(repeats: int) -> dict[str, str]:
+    """Each problem as MKT poses it at `small`: 8 images of 4 classes, with 14 nodes each."""
+    from tomo_jax import ot
+
+    def line(problem: ot.Problem) -> str:
+        def solve(x: Any, y: Any) -> tuple[Any, Any]:
+            result = ot.transport(
+                x, y, problem=problem, iterations=KEYS["adapt.iterations"].default
+            )
+            return result.objective, result.plan
+
+        return timed(in_jax(solve, *clouds(32, 14, 64)), repeats)
+
+    kinds = (ot.Entropic, ot.Divergence, ot.Unbalanced, ot.LowRank, ot.Sliced)
+    return {kind.__name__: line(kind()) for kind in (*kinds, ot.FusedGromovWasserstein)}
 
 
 def run(settings: Settings, repeats: int, with_peer: bool) -> None:
     for name in _PROGRAMS if with_peer else [_OURS]:
         for case, line in in_fresh_process(time_program, name, repeats).items():
             report(f"{name}: {case}", line)
+    for name, line in in_fresh_process(time_problems, repeats).items():
+        report(f"{name}: 32 of 14×14", line)

@@ -125,6 +125,11 @@ for name in sys.argv[1:]:
     program = slopes.lower(*sharded).compile()
     assert not re.findall("all-(?:gather|reduce|to-all)|collective-perm", program.as_text()), name
     np.testing.assert_allclose(program(*sharded), slopes(*batch), atol=1e-4)
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",))):
+        explicit = jax.device_put(batch, jax.P("batch"))
+        by_hand = jax.shard_map(slopes, in_specs=jax.P("batch"), out_specs=jax.P("batch"))
+        for function in [jax.jit(by_hand)] + [slopes] * (name != "sliced"):
+            assert function.lower(*explicit).out_info.shape == (4, 6, 3)
 """
 
 

@@ -12,7 +12,7 @@ from tomo_jax.ot.costs import Cost
 from tomo_jax.ot.entropic import Entropic
 from tomo_jax.ot.gradients import without_gradient
 from tomo_jax.ot.problem import Problem, Transport
-from tomo_jax.ot.solver import Solver
+from tomo_jax.ot.solver import Solver, placed_like
 
 _ENTROPIC = Entropic()
 
@@ -111,6 +111,9 @@ def _solve(problem: Problem, arrays: Any, a: Array, b: Array, solver: Solver) ->
     if not (a.size and b.size):
         zero, plan = jnp.zeros((), dtype), jnp.zeros((len(a), len(b)), dtype)
         return Transport(plan, zero, zero, zero, jnp.array(True), jnp.zeros((), jnp.int32))
+
+    any_input = sum(leaf.sum() for leaf in jax.tree.leaves((arrays, a, b, solver)))
+    a, b, solver = placed_like(any_input, (a, b, solver))
 
     # An empty side would give NaN, so solve a dummy problem and weight it zero.
     solvable = a.any() & b.any()

@@ -13,7 +13,7 @@ from ott.solvers.linear.sinkhorn_lr import LRSinkhorn
 from tomo_jax.ot.checks import require_count
 from tomo_jax.ot.cloud import on_support
 from tomo_jax.ot.gradients import constant, optimal_value
-from tomo_jax.ot.problem import Problem, Transport, marginal_error
+from tomo_jax.ot.problem import Problem, Transport, marginal_error, marginals
 from tomo_jax.ot.solver import Solver, static
 
 _MOST_STEPS = 5000
@@ -60,7 +60,7 @@ class LowRank(Problem):
         )
         plan = q / g[None] @ r.T
         cost = optimal_value(lambda plan, costs: (plan * costs).sum(), plan, arrays, "envelope")
-        error = marginal_error(plan, a, b)
+        error = marginal_error(marginals(plan), a, b)
         converged = jnp.maximum(error, change) < solver.tolerance
         return Transport(plan, cost, cost, error, converged, count)
 

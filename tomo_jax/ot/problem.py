@@ -67,5 +67,9 @@ class Problem(abc.ABC):
         """Neither side is empty, and the weights are `scaled`."""
 
 
-def marginal_error(plan: Array, a: Array, b: Array) -> Array:
-    return jnp.abs(plan.sum(1) - a).sum() + jnp.abs(plan.sum(0) - b).sum()
+def marginals(plan: Array) -> tuple[Array, Array]:
+    return plan.sum(1), plan.sum(0)
+
+
+def marginal_error(sums: tuple[Array, Array], a: Array, b: Array) -> Array:
+    return jnp.abs(sums[0] - a).sum() + jnp.abs(sums[1] - b).sum()

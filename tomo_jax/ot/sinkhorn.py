@@ -14,13 +14,14 @@ from ott.solvers.linear.sinkhorn import Sinkhorn, SinkhornState
 
 from tomo_jax.ot.cloud import on_support
 from tomo_jax.ot.gradients import optimal_value
-from tomo_jax.ot.problem import Transport, marginal_error
-from tomo_jax.ot.solver import Solver
+from tomo_jax.ot.problem import Transport, marginal_error, marginals
+from tomo_jax.ot.solver import Solver, placed_like
 
 Potentials = tuple[Array, Array]
 
 _MOST_ITERATIONS = 20_000
-_ROUND = 10
+_ROUND = 25
+_LONGEST_MOVE = 35.0
 _RIDGE = 16  # roundings
 
 
@@ -50,9 +51,9 @@ class Dual(NamedTuple):
             return jnp.log(a), jnp.log(b)
         return jnp.log(a) - self.slack * f, jnp.log(b) - self.slack * g
 
-    def error(self, plan: Array, potentials: Potentials) -> Array:
+    def error(self, sums: tuple[Array, Array], potentials: Potentials) -> Array:
         rows, columns = map(jnp.exp, self.log_marginals(potentials))
-        return marginal_error(plan, rows, columns) / rows.sum()
+        return marginal_error(sums, rows, columns) / rows.sum()
 
 
 def find_potentials(dual: Dual, solver: Solver, start: Array | None = None) -> tuple[Any, Array]:
@@ -78,7 +79,7 @@ def solution(dual: Dual, found: Potentials, iterations: Array, solver: Solver) -
     potentials = _following(dual, found) if solver.gradient == "implicit" else found
     plan = on_support(jnp.exp(dual.log_plan(potentials)), dual.a, dual.b)
     objective = optimal_value(_value, potentials, dual, solver.gradient)
-    error = dual.error(*jax.lax.stop_gradient((plan, potentials)))
+    error = dual.error(*jax.lax.stop_gradient((marginals(plan), potentials)))
     cost = (plan * dual.costs).sum()
     return Transport(plan, cost, objective, error, error < solver.tolerance, iterations)
 
@@ -112,20 +113,29 @@ def _round(dual: Dual, potentials: Potentials, length: int) -> tuple[Potentials,
         f, g = f + shift, g - shift
     kernel = jnp.exp(dual.log_plan((f, g)))
     if length == 1:
-        return (f, g), dual.error(kernel, (f, g))
+        return (f, g), dual.error(marginals(kernel), (f, g))
 
     scaled = problem(
         _Kernel(kernel_matrix=kernel, epsilon=1.0), *map(jnp.exp, dual.log_marginals((f, g)))
     )
-    ones = SinkhornState((jnp.ones_like(f), jnp.ones_like(g)))
+    ones = SinkhornState(placed_like(f[0], (jnp.ones_like(f), jnp.ones_like(g))))
     u, v = jax.lax.fori_loop(
         1, length, lambda i, state: steps.kernel_step(scaled, state, i), ones
     ).potentials
-    # A scaling that has left the range of floats is dropped; the next round makes up for it.
-    in_range = jnp.isfinite(u).all() & jnp.isfinite(v).all()
-    u, v = (jnp.where(in_range & (scaling > 0), scaling, 1) for scaling in (u, v))
-    potentials = f + jnp.log(u), g + jnp.log(v)
-    return potentials, dual.error(u[:, None] * kernel * v[None], potentials)
+    df, dg = _trusted(u, v)
+    u, v, potentials = jnp.exp(df), jnp.exp(dg), (f + df, g + dg)
+    return potentials, dual.error((u * (kernel @ v), v * (u @ kernel)), potentials)
+
+
+def _trusted(u: Array, v: Array) -> Potentials:
+    """The scalings' logarithms, cut short before entries that the kernel rounded to zero matter.
+
+    The dual is concave, so part of a move is still a gain. One that overflowed is dropped.
+    """
+    df, dg = (jnp.log(jnp.where(scaling == 0, 1, scaling)) for scaling in (u, v))
+    longest = jnp.maximum(jnp.abs(df).max(), jnp.abs(dg).max())
+    share = _LONGEST_MOVE / jnp.maximum(longest, _LONGEST_MOVE)
+    return jnp.where(share > 0, share * df, 0), jnp.where(share > 0, share * dg, 0)
 
 
 def _value(potentials: Potentials, dual: Dual) -> Array:

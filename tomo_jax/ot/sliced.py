@@ -14,7 +14,7 @@ from tomo_jax.ops.masked import unit
 from tomo_jax.ot.checks import require_count
 from tomo_jax.ot.cloud import Cloud, on_support
 from tomo_jax.ot.costs import Cost, centred, require_one_space, squared_distances
-from tomo_jax.ot.problem import Problem, Transport, marginal_error
+from tomo_jax.ot.problem import Problem, Transport, marginal_error, marginals
 from tomo_jax.ot.solver import Solver, static
 
 
@@ -60,7 +60,7 @@ class Sliced(Problem):
         plan = on_support(jnp.zeros((len(a), len(b)), a.dtype).at[rows, columns].add(masses), a, b)
         # ott's own value expands the square, which loses a small distance to rounding.
         gaps = jnp.take_along_axis(along.x.T, rows, 1) - jnp.take_along_axis(along.y.T, columns, 1)
-        error = marginal_error(plan, a, b)
+        error = marginal_error(marginals(plan), a, b)
         return Transport(
             plan,
             (plan * squared_distances(x, y)).sum(),

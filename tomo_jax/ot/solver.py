@@ -16,6 +16,14 @@ def static(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def placed_like(scalar: Array, values: State) -> State:
+    """The same values, batched and sharded as the scalar is. XLA drops the selection.
+
+    Under `shard_map` or explicit sharding, a loop must start with the type that it goes on with.
+    """
+    return jax.tree.map(lambda value: jnp.where(scalar == 0, value, value), values)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Solver:
@@ -35,6 +43,7 @@ class Solver:
         the tolerance, which leaves room for the rounding of the plan itself.
         """
         start = state, jnp.full((), jnp.inf, self.epsilon.dtype), jnp.zeros((), jnp.int32)
+        start = placed_like(self.tolerance, start)
 
         def advance(carry: Any) -> Any:
             return *step(carry[0]), carry[2] + 1
