@@ -133,7 +133,7 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
         _, plan, (f, _), count = state
         dual = held.linearised(plan)
         potentials, iterations = find_potentials(dual, solver, f)
-        better = on_support(jnp.exp(dual.log_plan(potentials)), held.a, held.b)
+        better = dual.plan(potentials)
         moved = plan + held.stride(plan, better) * (better - plan)
         return (plan, moved, potentials, count + iterations), jnp.abs(better - plan).sum()
 

@@ -22,6 +22,7 @@ Potentials = tuple[Array, Array]
 _MOST_ITERATIONS = 20_000
 _ROUND = 25
 _LONGEST_MOVE = 35.0
+_NEWTON_STEPS, _NEWTON_STRIDES = 6, (0, 1, 1 / 4, 1 / 16, 1 / 128)
 _RIDGE = 16  # roundings
 
 
@@ -44,12 +45,19 @@ class Dual(NamedTuple):
         (f, g), (a, b) = potentials, self.weights
         return (f + jnp.log(a))[:, None] + (g + jnp.log(b))[None] - self.costs
 
+    def plan(self, potentials: Potentials) -> Array:
+        return on_support(jnp.exp(self.log_plan(potentials)), self.a, self.b)
+
     def log_marginals(self, potentials: Potentials) -> tuple[Array, Array]:
         """What the plan's row and column sums are if the potentials are optimal."""
         (f, g), (a, b) = potentials, self.weights
         if self.slack is None:
             return jnp.log(a), jnp.log(b)
         return jnp.log(a) - self.slack * f, jnp.log(b) - self.slack * g
+
+    def residuals(self, potentials: Potentials) -> tuple[Array, Array]:
+        log_plan, (rows, columns) = self.log_plan(potentials), self.log_marginals(potentials)
+        return rows - jax.nn.logsumexp(log_plan, 1), columns - jax.nn.logsumexp(log_plan, 0)
 
     def error(self, sums: tuple[Array, Array], potentials: Potentials) -> Array:
         rows, columns = map(jnp.exp, self.log_marginals(potentials))
@@ -77,7 +85,8 @@ def find_potentials(dual: Dual, solver: Solver, start: Array | None = None) -> t
 def solution(dual: Dual, found: Potentials, iterations: Array, solver: Solver) -> Transport:
     """The transport that the potentials stand for, with the solver's kind of gradient."""
     potentials = _following(dual, found) if solver.gradient == "implicit" else found
-    plan = on_support(jnp.exp(dual.log_plan(potentials)), dual.a, dual.b)
+    stopped_early = solver.gradient == "implicit" and solver.iterations is None
+    plan = _plan_near_optimum(dual, found) if stopped_early else dual.plan(potentials)
     objective = optimal_value(_value, potentials, dual, solver.gradient)
     error = dual.error(*jax.lax.stop_gradient((marginals(plan), potentials)))
     cost = (plan * dual.costs).sum()
@@ -145,7 +154,7 @@ def _value(potentials: Potentials, dual: Dual) -> Array:
             potential = -jnp.expm1(exponent) / dual.slack
         return (weights * potential).sum()
 
-    mass = on_support(jnp.exp(dual.log_plan(potentials)), dual.a, dual.b).sum()
+    mass = dual.plan(potentials).sum()
     return gain(dual.a, potentials[0]) + gain(dual.b, potentials[1]) + 1 - mass
 
 
@@ -158,13 +167,42 @@ def _following(dual: Dual, found: Potentials) -> Potentials:
 @_following.defjvp
 def _(primals: Any, tangents: Any) -> tuple[Potentials, Potentials]:
     dual, potentials = primals[0], _following(*primals)
-
-    def residuals(dual: Dual) -> tuple[Array, Array]:
-        log_plan, (rows, columns) = dual.log_plan(potentials), dual.log_marginals(potentials)
-        return rows - jax.nn.logsumexp(log_plan, 1), columns - jax.nn.logsumexp(log_plan, 0)
-
-    _, pushes = jax.jvp(residuals, (dual,), (tangents[0],))
+    _, pushes = jax.jvp(lambda dual: dual.residuals(potentials), (dual,), (tangents[0],))
     return potentials, _restoring(dual.log_plan(potentials), dual.slack, *pushes)
+
+
+@jax.custom_jvp
+def _plan_near_optimum(dual: Dual, found: Potentials) -> Array:
+    """The plan, with the derivative of one much nearer the optimum.
+
+    The derivative magnifies the marginal error by C/ε, so what passes for a plan does not for it.
+    """
+    return dual.plan(found)
+
+
+@_plan_near_optimum.defjvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    closer = _polished(*jax.lax.stop_gradient(primals))
+    _, slope = jax.jvp(lambda dual: dual.plan(_following(dual, closer)), primals[:1], tangents[:1])
+    return _plan_near_optimum(*primals), slope
+
+
+def _polished(dual: Dual, found: Potentials) -> Potentials:
+    """A few of Newton's steps, each of the length that leaves the least error, or none."""
+
+    def step(_: Any, potentials: Potentials) -> Potentials:
+        df, dg = _restoring(dual.log_plan(potentials), dual.slack, *dual.residuals(potentials))
+
+        def moved(stride: Array) -> Potentials:
+            return potentials[0] + stride * df, potentials[1] + stride * dg
+
+        strides = jnp.array(_NEWTON_STRIDES, df.dtype)
+        errors = jax.lax.map(
+            lambda s: dual.error(marginals(dual.plan(moved(s))), moved(s)), strides
+        )
+        return moved(strides[jnp.nanargmin(errors)])
+
+    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, found)
 
 
 def _restoring(log_plan: Array, slack: Array | None, rows: Array, columns: Array) -> Potentials:
