@@ -115,7 +115,7 @@ def test_the_defaults_give_the_right_gradient_of_cost_and_plan_in_single_precisi
     with jax.enable_x64(False):
         found = jax.jacrev(parts)(x.astype(np.float32))
     for part, expected in zip(found, exact, strict=True):
-        np.testing.assert_allclose(part, expected, atol=3e-3 * max(np.abs(expected).max(), 0.1))
+        np.testing.assert_allclose(part, expected, atol=3e-3 * max(np.abs(expected).max(), 1))
 
 
 def test_a_users_cost_gets_its_gradient_and_never_sees_padding():

@@ -57,9 +57,8 @@ def _defined_by(node: ast.AST) -> Iterator[str]:
 
 def _users_file(value: Any) -> str | None:
     """The source of an imported value, unless it belongs to an installed package or to ours."""
-    module = inspect.getmodule(value)
-    file = getattr(module, "__file__", None) or ""
-    if not module or module.__name__.startswith("<") or not file.endswith(".py"):
+    file = getattr(inspect.getmodule(value), "__file__", None) or ""
+    if not file.endswith(".py"):
         return None
     installed = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
     libraries = [Path(folder).resolve() for folder in installed]

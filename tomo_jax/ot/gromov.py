@@ -144,15 +144,14 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
     )
 
     def transport_from(plan: Array, data: Any) -> Transport:
-        graphs, potentials, tolerance = data
-        quiet = Solver(None, tolerance, solver.iterations, solver.gradient)
-        return solution(graphs.linearised(plan), potentials, jnp.zeros((), jnp.int32), quiet)
+        graphs, *solved = data
+        return solution(graphs.linearised(plan), *solved)
 
     def value(plan: Array, data: Any) -> Array:
         # The linearisation counts the quadratic term twice.
         return transport_from(plan, data).objective - data[0].bend(plan)
 
-    data = graphs, potentials, solver.tolerance
+    data = graphs, potentials, count, solver
     if solver.gradient == "implicit":
         guess = jax.lax.custom_root(
             lambda plan: plan - transport_from(plan, data).plan,
@@ -160,7 +159,7 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
             lambda _, found: found,
             functools.partial(_solve_linear, solver=jax.lax.stop_gradient(solver), steps=steps),
         )
-    solved = transport_from(guess, data)._replace(iterations=count)
+    solved = transport_from(guess, data)
     return optimal_value(value, guess, data, solver.gradient), solved, change
 
 
