@@ -18,7 +18,7 @@ from tomo_jax.ot.cloud import Cloud, on_support
 from tomo_jax.ot.costs import Cost, without_offsets
 from tomo_jax.ot.gradients import optimal_value
 from tomo_jax.ot.problem import Problem, Transport
-from tomo_jax.ot.sinkhorn import Dual, find_potentials, solution
+from tomo_jax.ot.sinkhorn import Dual, find_potentials, plan_at, solution
 from tomo_jax.ot.solver import Solver, static
 
 _MOST_STEPS = 500
@@ -120,9 +120,9 @@ class _Graphs(NamedTuple):
 
         Squared distances bend downwards. Other edges may not, and full steps then swing for ever.
         """
-        tiny = jnp.finfo(plan.dtype).tiny
+        tiny = jnp.finfo(plan.dtype).tiny ** 0.25  # Derivatives divide by its powers.
         gain = ((better - plan) * (jnp.log(better + tiny) - jnp.log(plan + tiny))).sum() + tiny
-        return jax.lax.stop_gradient(gain / (gain + 2 * jnp.maximum(self.bend(better - plan), 0)))
+        return gain / (gain + 2 * jnp.maximum(self.bend(better - plan), 0))
 
 
 def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Transport, Array]:
@@ -154,7 +154,7 @@ def _minimise(graphs: _Graphs, solver: Solver, steps: int) -> tuple[Array, Trans
     data = graphs, potentials, count, solver
     if solver.gradient == "implicit":
         guess = jax.lax.custom_root(
-            lambda plan: plan - transport_from(plan, data).plan,
+            lambda plan: plan - plan_at(graphs.linearised(plan), potentials, solver),
             guess,
             lambda _, found: found,
             functools.partial(_solve_linear, solver=jax.lax.stop_gradient(solver), steps=steps),

@@ -82,11 +82,19 @@ def find_potentials(dual: Dual, solver: Solver, start: Array | None = None) -> t
     return potentials, rounds * length
 
 
+def plan_at(dual: Dual, found: Potentials, solver: Solver) -> Array:
+    """The potentials' plan, with the solver's kind of gradient."""
+    if solver.gradient != "implicit":
+        return dual.plan(found)
+    if solver.iterations is None:
+        return _plan_near_optimum(dual, found)
+    return dual.plan(_following(dual, found))
+
+
 def solution(dual: Dual, found: Potentials, iterations: Array, solver: Solver) -> Transport:
-    """The transport that the potentials stand for, with the solver's kind of gradient."""
+    """The transport that the potentials stand for."""
     potentials = _following(dual, found) if solver.gradient == "implicit" else found
-    stopped_early = solver.gradient == "implicit" and solver.iterations is None
-    plan = _plan_near_optimum(dual, found) if stopped_early else dual.plan(potentials)
+    plan = plan_at(dual, found, solver)
     objective = optimal_value(_value, potentials, dual, solver.gradient)
     error = dual.error(*jax.lax.stop_gradient((marginals(plan), potentials)))
     cost = (plan * dual.costs).sum()

@@ -51,11 +51,13 @@ def build_terms(config: ConfigDict, counts: tuple[int, ...]) -> dict[str, nn.Mod
             class_cost=part.get("class_cost", 0.0),
         )
 
+    # GM's edges have no gradient, so comparing them alone would train nothing.
+    compares_edges = gm.problem != "gromov_wasserstein"
     built_in = {
         "tkt": TopologyTransfer(sampler, matcher_of(tkt), tkt.weight, tkt.bank_momentum),
         "mkt": MorphologyTransfer(sampler, matcher_of(mkt), mkt.weight, mkt.edge_norm),
         "sm": SubstructureMatching(counts, config.sm.weight, data.any_angle, data.flip),
-        "gm": GlobalStructureMatching(coarse_sampler, matcher_of(gm), gm.weight),
+        "gm": GlobalStructureMatching(coarse_sampler, matcher_of(gm), gm.weight, compares_edges),
         "adversarial": DomainAdversary(config.adversarial.weight, config.model.tower_depth),
     }
     terms = {name: term for name, term in built_in.items() if config[name].enabled}

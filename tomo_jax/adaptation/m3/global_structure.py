@@ -49,6 +49,8 @@ class GlobalStructureMatching(nn.Module):
     sampler: NodeSampler
     matcher: Matcher
     weight: float
+    compares_edges: bool = True
+    """If not, the costs between a graph's own nodes stand in for its edges in the transport."""
 
     @nn.compact
     def __call__(self, source: View, target: View, step: Array, key: Array) -> TermResult:
@@ -76,9 +78,10 @@ class GlobalStructureMatching(nn.Module):
         source_mass = masses[0] * target_total / jnp.where(source_total > 0, source_total, 1)
         target_mass = masses[1] * (source_total > 0)
         labels = jnp.indices(source_mass.shape)[1].reshape(batch, -1)
+        compared = edges if self.compares_edges else (None, None)
         transport, diagnostics, plan = self.matcher(
-            Cloud(attended[0], source_mass.reshape(batch, -1), labels, edges[0]),
-            Cloud(attended[1], target_mass.reshape(batch, -1), labels, edges[1]),
+            Cloud(attended[0], source_mass.reshape(batch, -1), labels, compared[0]),
+            Cloud(attended[1], target_mass.reshape(batch, -1), labels, compared[1]),
             key,
         )
 
