@@ -112,7 +112,7 @@ def _solve(problem: Problem, arrays: Any, a: Array, b: Array, solver: Solver) ->
         zero, plan = jnp.zeros((), dtype), jnp.zeros((len(a), len(b)), dtype)
         return Transport(plan, zero, zero, zero, jnp.array(True), jnp.zeros((), jnp.int32))
 
-    any_input = sum(leaf.sum() for leaf in jax.tree.leaves((arrays, a, b, solver)))
+    any_input: Any = sum(leaf.sum() for leaf in jax.tree.leaves((arrays, a, b, solver)))
     a, b, solver = placed_like(any_input, (a, b, solver))
 
     # An empty side would give NaN, so solve a dummy problem and weight it zero.
