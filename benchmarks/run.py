@@ -13,12 +13,14 @@ import inputs
 import prediction
 import scoring
 import step
+import transport
 from tomo_jax.commands.arguments import split_overrides
 from tomo_jax.config.settings import read_settings
 from tomo_jax.runtime.memory import request_huge_pages
 
 _PARTS = {
-    module.__name__: module for module in (step, prediction, inputs, commands, scoring, features)
+    module.__name__: module
+    for module in (step, prediction, inputs, commands, scoring, features, transport)
 }
 
 

@@ -17,14 +17,15 @@ def pass_messages(
     """Node i receives Σ_j edges[i, j] · nodes[j]."""
     count, channels = nodes.shape[-2:]
     receivers, senders = np.divmod(np.arange(count * count), count)
-    network = jraph.GraphNetwork(
-        update_edge_fn=lambda weight, sent, _received, _globals: weight * sent,
-        update_node_fn=lambda _node, _sent, received, _globals: received,
-        # Edges are sorted by receiver, so their sum needs no scatter.
-        aggregate_edges_for_nodes_fn=lambda x, _ids, n: x.reshape(n, n, channels).sum(1),
-    )
 
     def on_one_graph(features: Array, weights: Array) -> Array:
+        # Edges are sorted by receiver, so senders repeat and messages add up in blocks. jraph's
+        # own gather and sum would be scatters, in one pass or the other, which are slow on TPUs.
+        network = jraph.GraphNetwork(
+            update_edge_fn=lambda weight, *_: weight * jnp.tile(features, (count, 1)),
+            update_node_fn=lambda _node, _sent, received, _globals: received,
+            aggregate_edges_for_nodes_fn=lambda x, _ids, n: x.reshape(n, n, channels).sum(1),
+        )
         graph = jraph.GraphsTuple(
             nodes=features,
             edges=weights.reshape(-1, 1),

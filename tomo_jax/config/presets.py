@@ -7,7 +7,8 @@ PARTS = ("tkt", "mkt", "ne", "sm", "gm", "adversarial", "teacher")
 
 
 def method_of(*parts: str, labels: str = "source") -> dict[str, Any]:
-    return {"train.labels": labels, **{f"{part}.enabled": part in parts for part in PARTS}}
+    switches = {f"{part}.enabled": part in parts for part in PARTS}
+    return {"train.labels": labels, "adapt.terms": "", **switches}
 
 
 METHODS = {

@@ -10,6 +10,7 @@ from tomo_jax.errors import UserError
 
 _MOST_DEFAULT_WORKERS = 8
 _LONGEST_WARMUP = 0.3
+_ITERATIONS_FOR_GM = 1000  # Its problems span all structures, and converge more slowly.
 
 
 def resolve(
@@ -32,6 +33,8 @@ def resolve(
     presets["data.workers"] = 1 if on_cpu else min(os.cpu_count() or 1, _MOST_DEFAULT_WORKERS)
     if values["model.weights"] == "none":
         presets["model.frozen_stages"] = 0
+    if (presets | settings).get("gm.enabled"):
+        presets["adapt.iterations"] = _ITERATIONS_FOR_GM
     presets |= inherited
     if "train.epochs" in settings:
         presets["train.steps"] = None

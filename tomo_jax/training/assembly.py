@@ -24,7 +24,7 @@ from tomo_jax.runtime.inputs import local_data
 from tomo_jax.training.objective import Objective
 from tomo_jax.training.optimizer import build_optimizer, learning_rate_schedule
 from tomo_jax.training.step import Trainer
-from tomo_jax.training.terms import build_terms, sees_target
+from tomo_jax.training.terms import build_terms, needs_rehearsal, sees_target
 
 
 def build_task(config: ConfigDict) -> Task:
@@ -70,8 +70,11 @@ def build_trainer(config: ConfigDict, counts: Sequence[int], dtype: Any) -> Trai
     schedule = learning_rate_schedule(train.learning_rate, train.steps, train.warmup)
     late = dataclasses.replace(labeller, burn_in_steps=round(config.teacher.burn_in * train.steps))
     teaching = Teaching(late, config.teacher.weight) if config.teacher.enabled else None
+    objective = Objective(detector, build_terms(config, counts), labeller, teaching)
+    if needs_rehearsal(config):
+        objective.rehearse()
     return Trainer(
-        objective=Objective(detector, build_terms(config, counts), labeller, teaching),
+        objective=objective,
         optimizer=build_optimizer(train.optimizer, schedule, train.weight_decay, train.clip_norm),
         schedule=schedule,
         frozen_stages=config.model.frozen_stages,

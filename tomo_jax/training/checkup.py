@@ -102,7 +102,7 @@ def _require_trainable(
 
 
 def _adapts(values: Settings) -> bool:
-    return any(value for key, value in values.items() if key.endswith(".enabled"))
+    return any(values[key] for key in values if key.endswith(".enabled") or key == "adapt.terms")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,6 +25,7 @@ from tomo_jax.runtime.files import write_json
 from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training import identity, warm_start
 from tomo_jax.training.assembly import build_model_card, build_pipeline, build_task, build_trainer
+from tomo_jax.training.convergence import convergence_notes
 from tomo_jax.training.fitting import Fitting
 from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
@@ -183,7 +184,7 @@ class Run:
             "devices": self.devices.summary,
             "synthetic": task.synthetic,
             "data_notes": task.notes,
-            "warnings": [],
+            "warnings": convergence_notes(notes["scalars"]),
             "thresholds": predictor.card.thresholds,
             **self.scoring.results(scored, adapted_on, task.synthetic),
             "last_scalars": notes["scalars"],

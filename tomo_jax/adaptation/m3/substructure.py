@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from tomo_jax.adaptation.term import TermResult, View
 from tomo_jax.models.head import Boxes, Candidates
 from tomo_jax.ops.boxes import centre, iou, sides
-from tomo_jax.ops.masked import discounted_mean, unit, weighted_mean
+from tomo_jax.ops.masked import discounted_mean, pick, unit, weighted_mean
 
 _SOFTENING = 1.0  # pixels
 _SHORTEST_EDGE = 0.25  # of the mean side of the two boxes
@@ -85,8 +85,8 @@ def _voted_centres(boxes: Boxes, candidates: Candidates) -> Float[Array, "n 2"]:
     Pseudo-labels carry no gradient, and a teacher's are not the student's output at all. The
     scores only weigh the votes: a loss that could lower them would hide an awkward structure.
     """
-    shared = candidates.boxes.shape[1] == 1
-    voters = candidates.boxes[:, jnp.zeros_like(boxes.labels) if shared else boxes.labels]
+    by_class = jnp.broadcast_to(candidates.boxes, (*candidates.scores.shape, 4))
+    voters = jax.vmap(pick, (0, None))(by_class, boxes.labels)
     agree = iou(voters, boxes.boxes[None]) > _SAME_STRUCTURE_IOU
     votes = jax.lax.stop_gradient(candidates.scores[:, boxes.labels]) * agree
     voted = weighted_mean(centre(voters), votes[..., None], axis=0)
