@@ -288,9 +288,6 @@ check_cloud_arguments() {
           refuse "$word would be lost with the machine. Use gs://BUCKET/FOLDER."
         [[ $word == --output=* ]] || has_workdir=yes
         ;;
-      --input=gs://* | --config.data.*=gs://*)
-        refuse "$word: scans must be files on each worker. See $0 --help."
-        ;;
     esac
   done
   [[ $has_workdir ]] || refuse "Give --workdir=gs://BUCKET/FOLDER: the default dies with the machine."

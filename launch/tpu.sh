@@ -37,9 +37,11 @@ check_scan_paths() {
   local word
   for word in "${arguments[@]}"; do
     case $word in
-      --input=?* | --config.data.root=?* | --config.data.source=*/* | --config.data.target=*/*)
+      --*=gs://* | --config.model.weights=imagenet | --config.model.weights=none) ;;
+      --input=?* | --config.data.root=?* | --config.data.source=*/* | --config.data.target=*/* | \
+        --config.model.weights=?*)
         [[ ${option[data]} && ${word#*=}/ == data/* ]] ||
-          refuse "$word will not be on the workers. --data=gs://… is copied to data/; start with that."
+          refuse "$word will not be on the workers. Give a gs:// path, or one in data/ with --data."
         ;;
     esac
   done

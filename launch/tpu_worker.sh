@@ -24,6 +24,7 @@ record() {
   local slice=$1
   option[poll-seconds]=$2
   trap : TERM # At shutdown, outlive the program.
+  trap '' HUP # systemd sends it right after TERM, and the program inherits this.
   install_and_run "${@:3}" &
   local program=$!
   echo $program >job/program

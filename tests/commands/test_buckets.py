@@ -49,8 +49,11 @@ def test_a_run_in_a_bucket_resumes_on_another_machine(bucket, finished, capsys):
     # The machine went away while it was sending step 10, and left its lease behind.
     (bucket / "run/checkpoints/10/commit_success.txt").unlink()
     (bucket / "run/.lock").write_text("another 7")
+    (bucket / "run/checkpoints/notes.txt").write_text("mine")
     on_a_new_machine()
     assert run_main(*train) == 0
+    assert (bucket / "run/checkpoints/notes.txt").exists()
+    assert any(file.is_file() for file in bucket.glob("run/damaged_checkpoints/10-*/*"))
     log = capsys.readouterr().err
     assert "Resuming from step 8" in log and "gs://bucket/run/report.html" in log
     assert same(weights_of(bucket / "run"), weights_of(finished[0]))

@@ -17,6 +17,14 @@ from tomo_jax.runtime.event_log import read_scalars
 pytestmark = pytest.mark.slow
 SHORT = {"train.steps": 6, "train.batch_size": 4, "train.optimizer": "sgd", "train.log_every": 1}
 QUICK = {"method": "source_only", "train.steps": 10**5, "train.validate_every": 2}
+# A TPU pod numbers its processes by their place, and not as they joined.
+AS_ON_A_POD = """
+import sys, tomo_jax.main
+from jax._src.lib import xla_client as xla
+make = xla.make_cpu_client
+xla.make_cpu_client = lambda *, node_id, **options: make(node_id=1 - node_id, **options)
+sys.exit(tomo_jax.main.main())
+"""
 
 
 def start(commands, devices=2, count=None, **environment):
@@ -25,9 +33,10 @@ def start(commands, devices=2, count=None, **environment):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     processes, count = [], count or len(commands)
     for rank, arguments in enumerate(commands):
-        command = python_command("-m", "tomo_jax.main", *arguments, cpu_devices=devices)
+        program = ("-c", AS_ON_A_POD) if count > 1 else ("-m", "tomo_jax.main")
+        command = python_command(*program, *arguments, cpu_devices=devices)
         if count > 1:
-            place = {"TOMO_JAX_PROCESSES": str(count), "TOMO_JAX_PROCESS": str(rank)}
+            place = {"TOMO_JAX_PROCESSES": str(count), "TOMO_JAX_PROCESS": str(count - 1 - rank)}
             command["env"] |= {"TOMO_JAX_CLUSTER": address, **place, **environment}
         processes.append(subprocess.Popen(**command, stderr=subprocess.PIPE))
     return processes

@@ -13,6 +13,7 @@ from tomo_jax.evaluation.precision import average_precision
 from tomo_jax.experiments.summary import Outcome, summarise
 from tomo_jax.reporting.tables import Table, as_latex, as_markdown
 from tomo_jax.runtime.files import write_arrays
+from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.run import Run
 from tomo_jax.training.step import Trainer
 
@@ -145,6 +146,16 @@ def test_what_cannot_finish_is_refused_before_any_training(
     (scans.target / gone).unlink()
     assert compare(tmp_path / "out", *scans.train_arguments(), *arguments) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_runs_that_other_devices_gave_another_batch_are_not_paired(scans, tmp_path, capsys):
+    settings = {k: v for k, v in scans.settings().items() if k != "train.batch_size"}
+    run = Run.prepare(settings, folder := RunFolder(tmp_path / "runs/source-target/tomo/0"))
+    run.description["config"]["train.batch_size"] = 16
+    folder.write_description(run.description)
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    assert compare(tmp_path, "--config=custom", *flags, "--methods=tomo") == 1
+    assert "batches of 16 and 8" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def test_a_dry_run_prints_the_commands_and_runs_none(stage, launcher, shown):
         ("tpu", [], ["evaluate", WORKDIR, "--output=scores"], "lost with the machine"),
         ("xpk", [], ["predict", WORKDIR], "not predict"),
         ("xpk", [], [WORKDIR, "--config=nowhere.py"], "No config file"),
-        ("xpk", [], [WORKDIR, "--config.data.root=gs://bucket/scans"], "files on each worker"),
+        ("tpu", [], [WORKDIR, "--config.model.weights=mine"], "not be on the workers"),
         ("tpu", [], [WORKDIR, "--config.data.root=data/scans"], "not be on the workers"),
         ("tpu", ["--data=gs://b1"], [WORKDIR, "--config.data.source=/ct"], "not be on the workers"),
     ],

@@ -90,9 +90,19 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
     if any("train.stop_after" in settings for settings in variants.values()):
         raise UserError("A comparison needs finished runs. Leave out train.stop_after.")
     _require_one_set(variants)
+    batches: dict[str, int] = {}
     for (variant, settings), seed in itertools.product(variants.items(), plan.seeds):
         folder = run_folder(workdir, direction, variant, seed)
-        checked_values(settings | {"seed": seed}, folder, Devices.all())
+        values, _ = checked_values(settings | {"seed": seed}, folder, Devices.all())
+        batch = values["train.batch_size"]
+        if (
+            "train.batch_size" not in settings
+            and batches.setdefault(values["size"], batch) != batch
+        ):
+            raise UserError(
+                f"On these devices the runs would have batches of {batches[values['size']]} and "
+                f"{batch}. Set --config.train.batch_size to that of the runs in {workdir}."
+            )
     run = _prepared(direction, next(iter(variants)), plan.seeds[0], workdir)
     task, config = run.task, run.config
     if plan.study != "cost":

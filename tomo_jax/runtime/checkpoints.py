@@ -5,7 +5,6 @@ import functools
 import logging
 import sys
 import textwrap
-import time
 import traceback
 import warnings
 import zlib
@@ -70,9 +69,7 @@ class Checkpoints:
                 damaged[step] = fault
                 continue
             for newer, cause in damaged.items():
-                place = self._run.damaged_checkpoints / f"{newer}-{time.time_ns()}"
-                place.parent.mkdir(exist_ok=True)
-                (self._run.checkpoints / str(newer)).rename(place)
+                place = self._run.set_aside(str(newer))
                 log.warning("%s\nMoved it to %s, and fell back to step %d.", cause, place, step)
             return restored
         # The cause may lie elsewhere, such as in too little memory, so nothing is moved.

@@ -28,7 +28,8 @@ _barriers = itertools.count()
 
 
 def rank() -> int:
-    return _state().process_id if _is_joined() else 0
+    # On a TPU pod this follows the topology, and differs from the id that a process joined with.
+    return sys.modules["jax"].process_index() if _is_joined() else 0
 
 
 def size() -> int:
@@ -109,8 +110,9 @@ def _join(cluster: str) -> None:
                 f"{_CLUSTER} must be auto or HOST:PORT, and TOMO_JAX_PROCESS below "
                 "TOMO_JAX_PROCESSES."
             )
-        options = {"coordinator_address": cluster, "coordinator_bind_address": cluster}
-        options |= {"num_processes": count, "process_id": own}
+        options = {"coordinator_address": cluster, "num_processes": count, "process_id": own}
+        if cluster.startswith(("127.", "localhost:", "[::1]:")):  # Then nothing outside may join.
+            options["coordinator_bind_address"] = cluster
         options |= {"cluster_detection_method": "deactivate"}
     import jax
 
@@ -124,7 +126,9 @@ def _join(cluster: str) -> None:
     timer.start()
     try:
         jax.distributed.initialize(initialization_timeout=seconds + 60, **options)
-        jax.devices()
+        if jax.default_backend() == "gpu":
+            # GPUs share out their autotuning, and would wait for a process that found its program.
+            jax.config.update("jax_enable_compilation_cache", False)
     except ValueError as error:
         raise UserError(f"{_CLUSTER} is {cluster}, but no cluster was found: {error}") from error
     finally:
@@ -147,7 +151,7 @@ def _fail(error: BaseException) -> NoReturn:
         status, message = PEER_MISSING, f"Lost contact with another host: {message:.300}"
     elif not isinstance(error, UserError | OSError):
         traceback.print_exception(error)
-    with contextlib.suppress(Exception):  # Another was first, or the leader is gone.
+    with contextlib.suppress(Exception):  # Another was first, or the coordinator is gone.
         _state().client.key_value_set(_FAILURE, f"{status} On process {rank()}: {message}")
     _end(status, message)
 
@@ -170,8 +174,8 @@ def _end(status: int, message: str, once: threading.Lock = threading.Lock()) -> 
     """Skips JAX's orderly shutdown, which would wait for every process."""
     once.acquire()
     print(f"Error: {message}", file=sys.stderr, flush=True)
-    if rank() == 0:
-        time.sleep(6 * _POLL_SECONDS)  # The others learn of a failure through the leader.
+    if _state().process_id == 0:
+        time.sleep(6 * _POLL_SECONDS)  # The others learn of a failure through the coordinator.
     os._exit(status)
 
 

@@ -1,7 +1,12 @@
 """Where a run keeps what, and who may write there."""
 
+import collections
 import contextlib
 import dataclasses
+import logging
+import os
+import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +24,7 @@ RUN_FORMAT = 2
 """Covers run.json, the layout of checkpoints, and the .npz files."""
 _AS_IN_FORMAT_1 = {"data.split": "patient"}
 """The later keys whose defaults would change such a run."""
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +105,8 @@ class RunFolder:
         folders = self.model, self.checkpoints, self.tensorboard, self.figures, self.private
         for entry in (self.results, self.report, *folders):
             if entry.exists() or remote.objects_below(entry):
+                if self.description.exists() or remote.objects_below(self.description):
+                    return self.read_description()  # Another job has only just claimed it.
                 raise UserError(
                     f"{self.path} holds {entry.name} but no run.json, so it is not a run that can "
                     "be resumed. Choose another --workdir."
@@ -107,6 +115,16 @@ class RunFolder:
 
     def write_description(self, description: dict[str, Any]) -> None:
         write_json(self.description, {"format": RUN_FORMAT, **description})
+
+    def set_aside(self, step: str) -> Path:
+        """Moves a checkpoint out of Orbax's sight. Returns its new place."""
+        self.damaged_checkpoints.mkdir(exist_ok=True)
+        place = (self.checkpoints / step).rename(
+            self.damaged_checkpoints / f"{step}-{time.time_ns()}"
+        )
+        for file in place.rglob("*"):
+            os.utime(file)  # So that a bucket gets it under its new name.
+        return place
 
     def pull_outcome(self) -> None:
         """From a bucket, what a comparison reads of a finished run."""
@@ -125,7 +143,15 @@ class RunFolder:
         for step in steps:
             remote.push(step, lambda file: file not in markers)
             remote.push(step / COMMIT_MARKER)
-        gone = [file for file in remote.objects_below(self.checkpoints) if not file.exists()]
+        aside = {entry.name.partition("-")[0] for entry in self.damaged_checkpoints.glob("*")}
+        oldest = min((int(step.name) for step in steps), default=0)
+        gone = [
+            file
+            for step, files in self._stored_checkpoints().items()
+            if step not in steps and (int(step.name) < oldest or step.name in aside)
+            for file in files
+        ]
+        require_held(self._lock)  # An upload can outlast a lease.
         remote.delete(file for file in gone if file.name == COMMIT_MARKER)
         remote.delete(file for file in gone if file.name != COMMIT_MARKER)
         # Last, since a comparison takes results to mean that the rest is there.
@@ -136,11 +162,24 @@ class RunFolder:
     def _lock(self) -> Path:
         return self.path / ".lock"
 
+    def _stored_checkpoints(self) -> dict[Path, list[Path]]:
+        """The objects in each step's folder in the bucket."""
+        stored = collections.defaultdict(list)
+        for file in remote.objects_below(self.checkpoints):
+            step, *inner = file.relative_to(self.checkpoints).parts
+            if step.isdecimal() and inner:
+                stored[self.checkpoints / step].append(file)
+        return stored
+
     def _pull_to_resume(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        for marker in remote.objects_below(self.checkpoints):
-            if marker.name == COMMIT_MARKER and marker.parent.parent == self.checkpoints:
-                remote.pull(marker.parent)
+        shutil.rmtree(self.checkpoints, ignore_errors=True)  # They may have come with an input.
+        for step, files in self._stored_checkpoints().items():
+            remote.pull(step)
+            if step / COMMIT_MARKER not in files:
+                log.warning(
+                    "%s is unfinished, and is moved to %s.", step, self.set_aside(step.name)
+                )
         for entry in (self.model, self.tensorboard, self.figures, self.private_figures):
             remote.pull(entry)
 

@@ -69,8 +69,9 @@ def compile_step(run: Run, wanted: Slice) -> dict[str, Any]:
     memory, sent = compiled.memory_analysis(), collective_bytes(compiled.as_text())
     kept = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     needed = kept + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
-    # A ring passes each byte of an all-reduce twice, and each of the others once.
-    traffic = (sum(sent.values()) + sent.get("all-reduce", 0)) * train.accumulation
+    # A ring passes an all-reduce's bytes twice. Each part of a batch sums its own gradients.
+    summed = 2 * sent.get("all-reduce", 0) + devices.count * sent.get("reduce-scatter", 0)
+    traffic = train.accumulation * summed + sum(sent[kind] for kind in sent if "reduce" not in kind)
     seconds = (
         flops / (ASSUMED_UTILISATION * generation.peak_flops) + traffic / generation.link_bytes
     )

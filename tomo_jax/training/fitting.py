@@ -59,8 +59,8 @@ class Fitting:
     def _starting_point(self, checkpoints: Checkpoints) -> tuple[Any, Notes]:
         """A whole state, or else the variables to start from."""
         if checkpoints.steps:
-            self.claim()
             state, notes = checkpoints.restore(self.trainer.state_shapes())
+            self.claim()
             log.info("Resuming from step %d.", state.step)
             return state, notes
         if self.folder.model.exists():

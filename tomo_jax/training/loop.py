@@ -14,6 +14,7 @@ import jax
 
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.errors import Interrupted, UserError
+from tomo_jax.runtime import cluster
 from tomo_jax.training.monitor import Monitor
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Scalars, Step
@@ -74,10 +75,11 @@ class Loop:
                     # The first step is waited for and the second only dispatched.
                     notes["step_seconds"] = statistics.median(seconds[2:] or seconds[-1:])
                     self.save(done, state, notes)
-                if last and done < stop:
-                    raise Interrupted(
-                        f"Stopped at step {done}. The same command resumes from there."
-                    )
+                if last:
+                    break
+            # A signal during the last step must still stop a comparison from going on.
+            if any(cluster.gathered(stop_requested.is_set())):
+                raise Interrupted(f"Stopped at step {done}. The same command resumes from there.")
         return state, notes
 
     def _require_progress(self, scalars: Scalars) -> None:
