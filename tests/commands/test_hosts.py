@@ -8,11 +8,15 @@ import socket
 import subprocess
 import time
 
+import jax
 import numpy as np
 import pytest
+from flax import traverse_util
 
-from scans import PATIENT, Scans, python_command, weights_of
+from building import tiny_config
+from scans import PATIENT, Scans, python_command, run_main, weights_of
 from tomo_jax.runtime.event_log import read_scalars
+from tomo_jax.training.assembly import build_trainer
 
 pytestmark = pytest.mark.slow
 SHORT = {"train.steps": 6, "train.batch_size": 4, "train.optimizer": "sgd", "train.log_every": 1}
@@ -57,38 +61,47 @@ def arguments(scans, run, changes):
     return [*scans.train_arguments(changes), f"--workdir={run}"]
 
 
-def test_two_processes_match_one_and_each_resumes_the_others_run(scans, tmp_path):
-    def train(run, hosts, changes):
-        # The second host is given a workdir that it could not use.
-        places = [tmp_path / run, scans.source / "train.json/run"][:hosts]
-        return finish(start([arguments(scans, p, SHORT | changes) for p in places], 4 // hosts))
+def train(scans, run, hosts, changes):
+    """On four devices. The second host is given a workdir that it could not use."""
+    places = [run, scans.source / "train.json/run"][:hosts]
+    return finish(start([arguments(scans, p, SHORT | changes) for p in places], 4 // hosts))
 
-    first, second = train("two", 2, {"train.stop_after": 3})
-    assert "on 4 ×" in first and "Wrote" in first and not second.strip()
-    train("one", 1, {"train.stop_after": 3})
-    shutil.copytree(tmp_path / "one", tmp_path / "one_then_two")
-    before = weights_of(tmp_path / "one")
-    train("one", 1, {})
-    train("two", 1, {})
-    train("one_then_two", 2, {"train.shard_state": True, "train.validate_every": 2})
 
-    expected, losses = weights_of(tmp_path / "one"), read_scalars(tmp_path / "one/tensorboard")
-    scores = json.loads((tmp_path / "one/results.json").read_text())
+def assert_alike(run, reference):
+    """To rounding, which is small beside what the steps changed."""
+    expected, losses = weights_of(reference), read_scalars(reference / "tensorboard")
+    start = jax.jit(build_trainer(tiny_config("custom", {}), (1, 1), np.float32).init)(None)
+    before = traverse_util.flatten_dict(start.averaged_variables, sep=".")
+    for name, array in weights_of(run).items():
+        moved, size = (np.linalg.norm(expected[name] - x) for x in (before[name], 0))
+        assert np.linalg.norm(array - expected[name]) <= 0.01 * moved + 1e-6 * size, name
+    own = read_scalars(run / "tensorboard")
+    for name in losses.keys() - {"train/input_seconds"}:
+        np.testing.assert_allclose(own[name], losses[name], rtol=5e-3, atol=1e-4, err_msg=name)
+    results, scores = (json.loads((r / "results.json").read_text()) for r in (run, reference))
     assert losses["tkt/transport"][-1][1] > 0 and scores["source"]["ap50"] > 0
-    for run in (tmp_path / "two", tmp_path / "one_then_two"):
-        for name, array in weights_of(run).items():
-            moved, size = (np.linalg.norm(expected[name] - x) for x in (before[name], 0))
-            assert np.linalg.norm(array - expected[name]) <= 0.02 * moved + 1e-6 * size, name
-        own = read_scalars(run / "tensorboard")
-        for name in losses.keys() - {"train/input_seconds"}:
-            np.testing.assert_allclose(own[name], losses[name], rtol=5e-3, atol=1e-4, err_msg=name)
-        results = json.loads((run / "results.json").read_text())
-        for domain in ("source", "target"):
-            assert results[domain]["images"] == 5
-            assert results[domain]["ap50"] == pytest.approx(scores[domain]["ap50"], abs=0.1)
+    for domain in ("source", "target"):
+        assert results[domain]["images"] == 5
+        assert results[domain]["ap50"] == pytest.approx(scores[domain]["ap50"], abs=0.1)
 
 
-def test_sigterm_on_one_host_saves_and_stops_both_and_a_dead_host_ends_the_other(scans, tmp_path):
+def test_two_processes_with_two_devices_match_one_with_four(scans, tmp_path):
+    first, second = train(scans, tmp_path / "two", 2, {})
+    assert "on 4 ×" in first and "Wrote" in first and not second.strip()
+    train(scans, tmp_path / "one", 1, {})
+    assert_alike(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.exhaustive
+def test_one_process_and_two_finish_each_others_runs_also_with_a_sharded_state(scans, tmp_path):
+    train(scans, tmp_path / "whole", 1, {})
+    for hosts in (1, 2):
+        train(scans, run := tmp_path / str(hosts), hosts, {"train.stop_after": 3})
+        train(scans, run, 3 - hosts, {"train.shard_state": hosts == 1, "train.validate_every": 2})
+        assert_alike(run, tmp_path / "whole")
+
+
+def test_sigterm_on_one_host_saves_and_stops_both_and_one_process_resumes(scans, tmp_path, capsys):
     command = arguments(scans, tmp_path / "run", QUICK)
     processes = start([command] * 2, devices=1)
     next(line for line in processes[0].stderr if "Step 2:" in line)
@@ -96,8 +109,13 @@ def test_sigterm_on_one_host_saves_and_stops_both_and_a_dead_host_ends_the_other
     message, _ = finish(processes, [75])
     (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
     assert f"Stopped at step {checkpoint.name}." in message
+    assert run_main(*command, f"--config.train.stop_after={checkpoint.name}") == 0
+    assert f"Resuming from step {checkpoint.name}." in capsys.readouterr().err
 
-    processes = start([command] * 2, devices=1)
+
+@pytest.mark.exhaustive
+def test_a_dead_host_ends_the_other(scans, tmp_path):
+    processes = start([arguments(scans, tmp_path / "run", QUICK)] * 2, devices=1)
     next(line for line in processes[0].stderr if "AP50" in line)
     processes[1].kill()
     finish(processes[:1], [1, 69, -signal.SIGABRT])  # JAX may be the first to notice.
@@ -122,10 +140,12 @@ def test_a_missing_host_ends_in_a_time_out_that_says_so(scans, tmp_path):
 
 @pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.exhaustive)])
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_weights(scans, tmp_path, kills):
-    changes = {"train.steps": 20 if kills == 2 else 150, "train.checkpoint_every": 2}
+    changes = {"train.checkpoint_every": 2}
+    changes |= {"method": "source_only"} if kills == 2 else {"train.steps": 150}
     run, rng, kills_in_a_save = tmp_path / "killed", random.Random(0), 0
-    finish(
-        start([arguments(scans, tmp_path / "whole", changes | {"train.checkpoint_every": 500})], 1)
+    assert (
+        run_main(*arguments(scans, tmp_path / "whole", changes | {"train.checkpoint_every": 500}))
+        == 0
     )
 
     def wait_until(condition):

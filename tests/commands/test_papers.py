@@ -22,8 +22,8 @@ def train(config, run, keys):
 
 
 def marks(layout):
-    # One layout of each method is enough for every change; the readers have quick tests.
-    return [] if layout in ("fcs", "cardiac_uda") else [pytest.mark.exhaustive]
+    # The readers have quick tests, and the tutorial's test draws `tomo`'s figures.
+    return [] if layout == "fcs" else [pytest.mark.exhaustive]
 
 
 @pytest.mark.parametrize("layout", [pytest.param(name, marks=marks(name)) for name in LAYOUTS])

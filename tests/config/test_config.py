@@ -22,7 +22,7 @@ def test_presets_fill_every_key_with_an_allowed_value(size, method):
     unset = {name for name, value in resolved.items() if value is None}
     length = "train.steps" if size == "paper" else "train.epochs"
     optional = {"data.max_frames", "data.blank_masks", "train.validate_every", "train.stop_after"}
-    assert unset == {"data.root", length, *optional}
+    assert unset == {"data.root", "data.window", length, *optional}
     assert all(checked(name, resolved[name]) == resolved[name] for name in KEYS.keys() - unset)
 
 
@@ -65,7 +65,7 @@ def test_only_a_presets_batch_rounds_up_to_the_devices():
         ("method", "toma", "one of source_only"),
         ("data.flip", "maybe", "true or false"),
         ("train.learning_rate", "nan", "positive"),
-        ("data.root", "gs://bucket/data", "local path"),
+        ("data.root", "s3://bucket/data", "local or gs://"),
     ],
 )
 def test_a_bad_key_or_value_is_named(name, value, message):

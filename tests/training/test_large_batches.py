@@ -80,15 +80,25 @@ def test_collectives_are_counted_once():
     assert collective_bytes(program) == {"all-reduce": 130, "all-gather": 64}
 
 
-@pytest.mark.slow
-def test_a_chips_work_does_not_grow_with_the_slice(scans):
-    def compiled(chips):
-        flags = scans.train_arguments({"train.batch_size": 2 * chips, "gm.enabled": True})
-        finished = run_program("compile", *flags, f"--topology=v5e-{chips}", "--simulate")
-        assert finished.returncode == 0, finished.stderr
-        return json.loads(finished.stdout)
+def compiled(scans, chips, changes):
+    flags = scans.train_arguments({"train.batch_size": 2 * chips, **changes})
+    finished = run_program("compile", *flags, f"--topology=v5e-{chips}", "--simulate")
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout)
 
-    small, large = compiled(4), compiled(32)
+
+@pytest.mark.slow
+def test_a_sharded_state_saves_memory_and_only_the_weights_are_gathered(scans):
+    report = compiled(scans, 16, {"method": "source_only", "train.shard_state": True})
+    weights = 4 * 11.2e6  # ResNet-18's, in bytes. Unsharded, AdamW's state has four such arrays.
+    assert report["fits"] and report["memory_a_chip"] < 4 * weights
+    assert report["collective_bytes"]["all-gather"] < 1.1 * weights
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_chips_work_does_not_grow_with_the_slice(scans):
+    small, large = (compiled(scans, chips, {"gm.enabled": True}) for chips in (4, 32))
     assert large["fits"] and large["collective_bytes"].keys() == {"all-reduce"}
     for key in ("flops_a_chip", "compiled_flops_a_chip", "memory_a_chip", "collective_bytes"):
         assert large[key] == pytest.approx(small[key], rel=0.02), key

@@ -100,7 +100,7 @@ def test_the_bfloat16_step_lowers_for_accelerators(shared_scans, platform, head)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     convolutions = re.findall(r"stablehlo\.convolution.*", program)
     assert convolutions and all(line.endswith("xbf16>") for line in convolutions)
-    assert "callback" not in program and "scatter" not in program
+    assert "callback" not in program and "stablehlo.scatter" not in program
     assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info[0])} == {"float32", "int32"}
 
 

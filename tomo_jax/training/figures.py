@@ -107,10 +107,10 @@ def write_topology(
         ),
     )
     drawn = [ImageGraph(*side) for side in pair]
-    blank = [side._replace(image=np.full_like(side.image, 40)) for side in drawn]
-    files = {folder.private_figures / "topology.png": drawn, folder.figures / "topology.svg": blank}
-    for file, sides in files.items():
-        draw_topology(file, term, sides, graphs.plan[i], plain.classes)
+    for file in (folder.private_figures / "topology.png", folder.figures / "topology.svg"):
+        draw_topology(
+            file, term, drawn, graphs.plan[i], plain.classes, folder.private in file.parents
+        )
 
 
 def _held_out(domain: Domain) -> list[Record]:

@@ -20,13 +20,22 @@ class ImageGraph(NamedTuple):
 
 
 def draw_topology(
-    path: Path, term: str, pair: Sequence[ImageGraph], plan: np.ndarray, classes: Sequence[str]
+    path: Path,
+    term: str,
+    pair: Sequence[ImageGraph],
+    plan: np.ndarray,
+    classes: Sequence[str],
+    with_pixels: bool,
 ) -> None:
     """A node for each box of the source and the target. Heavier edges are drawn wider."""
     with drawing(path, 1, 3, (4.0, 3.4)) as axes:
         titles = "source, with its labels", "target, with its pseudo-labels"
         for panel, title, (image, boxes, labels, edges) in zip(axes[0], titles, pair, strict=False):
-            show_image(panel, image)
+            if with_pixels:
+                show_image(panel, image)
+            else:
+                limits = {"xlim": (0, image.shape[1]), "ylim": (image.shape[0], 0)}
+                panel.set(facecolor="#20262e", aspect="equal", xticks=[], yticks=[], **limits)
             centres = (boxes[:, :2] + boxes[:, 2:]) / 2
             first, second = np.nonzero(labels[:, None] < labels[None])
             weights = (edges + edges.T)[labels[first], labels[second]]
@@ -42,8 +51,11 @@ def draw_topology(
             panel.set_title(title)
 
         panel = axes[0, 2]
-        shown = panel.imshow(plan, cmap="Blues", vmin=0, vmax=plan.max() or 1, aspect="auto")
-        panel.figure.colorbar(shown, label="mass", shrink=0.8)
+        shown = panel.pcolormesh(
+            *[range(len(plan))] * 2, plan, cmap="Blues", vmin=0, vmax=plan.max() or 1
+        )
+        panel.invert_yaxis()
+        panel.figure.colorbar(shown, label="mass", shrink=0.8).solids.set_rasterized(False)
         panel.set_xticks(range(len(classes)), classes, rotation=90)
         panel.set_yticks(range(len(classes)), classes)
         empty = "" if plan.any() else ": no structure in both"
