@@ -227,6 +227,7 @@ def test_a_solver_that_does_not_converge_is_named_once(tmp_path, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_run_with_own_code_resumes_compares_and_predicts(write, scans, tmp_path, capsys):
     changes = {"train.steps": 4, "train.log_every": 1, "mkt.enabled": False}
     keys = scans.train_arguments(changes)[1:]

@@ -120,4 +120,5 @@ def test_a_prepared_copy_goes_to_a_bucket_and_back(bucket, scans, tmp_path):
     on_a_new_machine()
     root = "--config.data.root=gs://bucket/tfds"
     assert run_main("check", "--config=custom", root, "--output=gs://bucket/check") == 0
-    assert json.loads((bucket / "check/check.json").read_text())["boxes"] == 80
+    found = json.loads((bucket / "check/check.json").read_text())
+    assert (found["images"], found["boxes"]) == (40, 80)

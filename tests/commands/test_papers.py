@@ -12,7 +12,7 @@ from tomo_jax.config.settings import read_settings
 from tomo_jax.reporting.figures.embedding import Embedding
 from tomo_jax.runtime.files import read_arrays
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 
 def train(config, run, keys):
@@ -21,12 +21,7 @@ def train(config, run, keys):
     return json.loads((run / "results.json").read_text())
 
 
-def marks(layout):
-    # The readers have quick tests, and the tutorial's test draws `tomo`'s figures.
-    return [] if layout == "fcs" else [pytest.mark.exhaustive]
-
-
-@pytest.mark.parametrize("layout", [pytest.param(name, marks=marks(name)) for name in LAYOUTS])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_papers_config_trains_scores_and_draws(layout, tmp_path):
     config, write, _, classes = LAYOUTS[layout]
     run = tmp_path / "run"

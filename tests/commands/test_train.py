@@ -155,6 +155,7 @@ def test_a_trained_detector_finds_the_boxes_in_original_pixels(scans, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_saved_on_eight_devices_and_resumed_on_one(scans, tmp_path):
     arguments = [a for a in scans.train_arguments(QUICK) if "batch_size" not in a]
     arguments.append(f"--workdir={tmp_path / 'run'}")

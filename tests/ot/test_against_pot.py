@@ -112,6 +112,7 @@ def test_gromov_wasserstein_on_directed_graphs(seed, alpha):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gromov_wasserstein_finds_a_shuffled_copy_in_another_space():
     rng = np.random.default_rng(0)
     x, order = rng.normal(size=(6, 2)), rng.permutation(6)
@@ -134,6 +135,7 @@ def test_sliced(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_low_rank_on_clusters_of_unequal_mass():
     # The problem is not convex. Here both programs reach the same optimum from their own starts.
     rng = np.random.default_rng(0)

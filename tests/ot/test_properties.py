@@ -73,6 +73,7 @@ def test_order_and_what_padding_holds_change_nothing(problem, seed, filling):
 
 @pytest.mark.slow
 @each_kind_of_solver
+@pytest.mark.exhaustive
 def test_the_amount_of_padding_changes_nothing(problem):
     for seed in range(5):
         x, y = graphs(seed)

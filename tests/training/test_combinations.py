@@ -66,7 +66,7 @@ def test_the_step_has_the_methods_losses_and_lowers_for_tpu_and_cuda(
 @pytest.mark.parametrize(
     ("head", "backbone"),
     [
-        ("fcos", "vgg16"),
+        pytest.param("fcos", "vgg16", marks=EXHAUSTIVE),
         ("faster_rcnn", "resnet18"),
         *(
             pytest.param(head, b, marks=EXHAUSTIVE)

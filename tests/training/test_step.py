@@ -105,7 +105,7 @@ def test_the_bfloat16_step_lowers_for_accelerators(shared_scans, platform, head)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("term", ["tkt", "mkt"])
+@pytest.mark.parametrize("term", [pytest.param("tkt", marks=pytest.mark.exhaustive), "mkt"])
 def test_each_loss_alone_trains_the_backbone_without_a_collapse(shared_scans, term):
     changes = {"method": "source_only", f"{term}.enabled": True, "train.batch_size": 4}
     objective = trainer_for(shared_scans, changes).objective
@@ -174,9 +174,8 @@ for before, a, b in zip(jax.tree.leaves(start.learnt), one, eight, strict=True):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "head", ["fcos", pytest.param("faster_rcnn", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("head", ["fcos", "faster_rcnn"])
 def test_eight_devices_give_the_losses_and_updates_of_one(tmp_path, head):
     command = python_command("-c", EIGHT_AGAINST_ONE, tmp_path, head, cpu_devices=8)
     finished = subprocess.run(**command, capture_output=True)

@@ -55,10 +55,7 @@ def check(values: Settings, *, is_task: bool, classes: Sequence[str] | None = No
     `classes` are those of a model that the run starts from.
     """
     faults, others = Faults(), Faults()
-    root, paths = (
-        local_data(values["data.root"]),
-        [local_data(values[f"data.{r}"]) for r in ("source", "target")],
-    )
+    root, *paths = (local_data(values[f"data.{key}"]) for key in ("root", "source", "target"))
     reading = dataclasses.replace(Reading.of("custom", values), max_frames=MAX_FRAMES)
     class_map = parse_class_map(values["data.class_map"])
     with _warnings_into(others):
@@ -96,9 +93,8 @@ def _require_trainable(
     task.with_classes(classes or task.classes)
     task.training_records(values["train.labels"] if values else "source")
     if values and _adapts(values):
-        (
-            task.without_held_out_target() if values["data.hold_out_target"] else task
-        ).require_unlabelled()
+        adapted = task.without_held_out_target() if values["data.hold_out_target"] else task
+        adapted.require_unlabelled()
 
 
 def _adapts(values: Settings) -> bool:
@@ -115,9 +111,9 @@ class _Inspector:
     def summary(self, domain: Domain, adapted_on: bool) -> DomainSummary:
         sets, summary = dict(domain.splits), DomainSummary()
         if adapted_on or not (sets or self.faults.messages):
-            labelled = {str(record.pixels) for records in sets.values() for record in records}
+            labelled = {_identity(record) for records in sets.values() for record in records}
             unlabelled = self.faults.attempt(domain.find_unlabelled) or []
-            sets[UNLABELLED] = [r for r in unlabelled if str(r.pixels) not in labelled]
+            sets[UNLABELLED] = [r for r in unlabelled if _identity(r) not in labelled]
         for first, second, shared in shared_between_splits(domain):
             self.others.add(
                 f"{domain.origin}: {len(shared)} patients or images are in both {first} and "
@@ -209,6 +205,10 @@ class _Inspector:
                     f"{record.pixels}: {_box_text(record, box, name)} lies partly outside the "
                     "image, and is cut."
                 )
+
+
+def _identity(record: Record) -> tuple[object, ...]:
+    return record.pixels.place, record.frame, record.name.rpartition("/")[2]
 
 
 def _box_text(record: Record, box: np.ndarray, name: str) -> str:
