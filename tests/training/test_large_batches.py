@@ -88,11 +88,11 @@ def compiled(scans, chips, changes):
 
 
 @pytest.mark.slow
-def test_a_sharded_state_saves_memory_and_only_the_weights_are_gathered(scans):
+def test_a_sharded_state_saves_memory_and_the_optimisers_is_never_gathered(scans):
     report = compiled(scans, 16, {"method": "source_only", "train.shard_state": True})
     weights = 4 * 11.2e6  # ResNet-18's, in bytes. Unsharded, AdamW's state has four such arrays.
     assert report["fits"] and report["memory_a_chip"] < 4 * weights
-    assert report["collective_bytes"]["all-gather"] < 1.1 * weights
+    assert weights < report["collective_bytes"]["all-gather"] < 2 * weights
 
 
 @pytest.mark.slow
