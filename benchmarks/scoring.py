@@ -50,8 +50,10 @@ def run(settings: Settings, repeats: int, with_peer: bool) -> None:
 
     for count in (10_000, 100_000):
         show(f"scoring {count:,} images", in_fresh_process(time_scoring, count))
-    for count in (100_000, 1_000_000):
+    for count in (10_000, 100_000):
         with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "labels.json")
-            in_fresh_process(write_labels, file, [f"{i}.png" for i in range(count)], _BOXES_IN_FILE)
+            file, names = Path(folder, "labels.json"), [f"{i}.png" for i in range(count)]
+            for name in names:
+                Path(folder, name).touch()
+            in_fresh_process(write_labels, file, names, _BOXES_IN_FILE)
             show(f"opening COCO labels of {count:,} images", in_fresh_process(time_opening, file))

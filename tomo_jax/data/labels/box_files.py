@@ -1,7 +1,9 @@
 """Recognises the label files of a folder, and reads them into splits of records."""
 
 import collections
+import contextlib
 import functools
+import gc
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +51,19 @@ def files_of(name: str, root: Path, names: Sequence[str]) -> Iterator[str]:
     return (n for n in names if n.lower().endswith(suffixes) and recognises(root / n))
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Labels are millions of objects with no cycle, which the collector would search in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collection()
 def read_box_files(
     name: str,
     files: list[str],
