@@ -28,4 +28,4 @@ def expected_counts(images: Iterable[Sequence[str]], classes: Sequence[str]) -> 
     """How many boxes of a class most images have. Classes that most lack are left out."""
     counts = [[names.count(name) for name in classes] for names in images]
     medians = np.quantile(counts, 0.5, axis=0, method="lower").tolist()
-    return {name: count for name, count in zip(classes, medians, strict=True) if count}
+    return {name: int(count) for name, count in zip(classes, medians, strict=True) if count}

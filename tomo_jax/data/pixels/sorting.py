@@ -67,4 +67,4 @@ def _is_flat(path: Path) -> bool:
         counts = np.bincount(ImageFile(path).read().sum(-1, dtype=int).ravel())
     except UserError:  # It is reported when it is read as a scan.
         return False
-    return np.sort(counts)[-_FLAT_VALUES:].sum() >= _FLAT_SHARE * counts.sum()
+    return bool(np.sort(counts)[-_FLAT_VALUES:].sum() >= _FLAT_SHARE * counts.sum())
