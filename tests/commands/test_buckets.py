@@ -122,3 +122,10 @@ def test_a_prepared_copy_goes_to_a_bucket_and_back(bucket, scans, tmp_path):
     assert run_main("check", "--config=custom", root, "--output=gs://bucket/check") == 0
     found = json.loads((bucket / "check/check.json").read_text())
     assert (found["images"], found["boxes"]) == (40, 80)
+
+
+def test_deleting_from_a_bucket_passes_over_local_files(bucket, tmp_path):
+    for folder in (bucket, tmp_path):
+        (folder / "model.onnx").write_text("old")
+    remote.delete([tmp_path / "model.onnx", remote.mirror("gs://bucket/model.onnx")])
+    assert (tmp_path / "model.onnx").exists() and not (bucket / "model.onnx").exists()

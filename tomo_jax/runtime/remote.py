@@ -74,8 +74,12 @@ def push(path: Path, wanted: Callable[[Path], bool] = lambda _: True) -> None:
 
 
 def delete(files: Iterable[Path]) -> None:
-    """Deletes the objects that these mirrors stand for."""
-    _for_each(lambda f: on_bucket("delete", f, lambda bucket, key: bucket.rm_file(key)), files, "")
+    """Deletes the objects that these mirrors stand for. Does nothing for a local path."""
+
+    def remove(file: Path) -> None:
+        on_bucket("delete", file, lambda bucket, key: bucket.rm_file(key))
+
+    _for_each(remove, filter(is_mirror, files), "Deleting")
 
 
 def on_bucket(action: str, path: Path, operation: Callable[[Any, str], Any]) -> Any:
