@@ -32,15 +32,14 @@ def as_plain_text(table: Table) -> str:
 
 
 def as_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    escaped = markdown_text
     lines = []
     for title, header, rows in tables:
-        cells = [[*map(escaped, row)] for row in (header, *rows)]
+        cells = [[*map(markdown_text, row)] for row in (header, *rows)]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
         padded = (" | ".join(map(str.ljust, row, widths)) for row in cells)
-        lines += [f"## {escaped(title)}", *(f"| {row} |" for row in padded), ""]
-    return "\n".join([*lines, *(f"- {escaped(note)}" for note in notes), ""])
+        lines += [f"## {markdown_text(title)}", *(f"| {row} |" for row in padded), ""]
+    return "\n".join([*lines, *(f"- {markdown_text(note)}" for note in notes), ""])
 
 
 def as_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import textwrap
 import traceback
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -37,9 +37,9 @@ class _PathFreeCommit(ocp.path.atomicity.AtomicRenameTemporaryPath):
 class Checkpoints:
     """Saves a tree of host arrays, by their dotted paths, with a few JSON notes."""
 
-    def __init__(self, run: RunFolder, after_saving: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, run: RunFolder) -> None:
         _silence_echoes_of_failure()
-        self._run, self._after_saving = run, after_saving
+        self._run = run
         self._writer = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
@@ -82,7 +82,7 @@ class Checkpoints:
         )
         with self._manager("write a checkpoint to") as manager:
             manager.save(step, args=items)
-        self._after_saving()
+        self._run.publish()
 
     def _read(self, step: int, shapes: Any) -> tuple[Any, dict[str, Any]]:
         wanted = {name: np.empty(x.shape, x.dtype) for name, x in _by_name(shapes).items()}

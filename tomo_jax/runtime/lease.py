@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tomo_jax.errors import UserError
-from tomo_jax.runtime.remote import on_bucket
+from tomo_jax.runtime.remote import delete, on_bucket
 
 BEAT_SECONDS = 10.0
 _SILENT_BEATS = 5
@@ -45,7 +45,7 @@ def leased(file: Path) -> Iterator[None]:
         heart.join()
         with contextlib.suppress(UserError):  # It lapses anyway.
             if _is_held(file):
-                on_bucket("delete", file, lambda bucket, key: bucket.rm_file(key))
+                delete([file])
 
 
 def require_held(file: Path) -> None:

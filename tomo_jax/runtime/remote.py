@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -17,7 +16,6 @@ SCHEME = "gs://"
 _SYNCED = (0, 0)
 """The times of a mirrored file that equals its object. Writing to it gives it others."""
 _THREADS = 16
-log = logging.getLogger(__name__)
 
 
 def mirror(place: str | os.PathLike[str]) -> Path:

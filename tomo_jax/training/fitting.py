@@ -39,7 +39,7 @@ class Fitting:
     def fit(self) -> tuple[TrainState, Notes]:
         """The state on every host, and its checkpoint's notes. The leader holds the lock."""
         train, trainer, devices = self.config.train, self.trainer, self.devices
-        checkpoints = Checkpoints(self.folder, after_saving=self.folder.publish)
+        checkpoints = Checkpoints(self.folder)
         start, notes = cluster.from_leader(lambda: self._starting_point(checkpoints))
         stop = min(train.steps, train.stop_after or train.steps)
         if not isinstance(start, TrainState):

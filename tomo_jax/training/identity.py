@@ -44,7 +44,7 @@ def resume_config(
     """
     now = portable(values)
     before = {name: KEYS[name].default for name in now} | stored["config"]  # Later keys too.
-    chosen = now.keys() & before.keys() & {*settings, *stored["set_by_user"]}
+    chosen = now.keys() & {*settings, *stored["set_by_user"]}
     differences = [
         f"{name} is {before[name]} there and {now[name]} here"
         for name in sorted(chosen)
