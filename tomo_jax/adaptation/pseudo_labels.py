@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from tomo_jax.anatomy.consensus import SAME_STRUCTURE_IOU
 from tomo_jax.models.head import Boxes, Candidates, Truth
 from tomo_jax.models.selection import best_of_each_class
-
-# Two structures of one class, such as ribs, barely overlap; two boxes on one structure do.
-_SAME_STRUCTURE_IOU = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +46,6 @@ class PseudoLabeller:
             best_of_each_class,
             counts=self.counts,
             min_score=self.threshold,
-            iou_threshold=_SAME_STRUCTURE_IOU,
+            iou_threshold=SAME_STRUCTURE_IOU,
         )
         return jax.vmap(select)(jax.lax.stop_gradient(candidates))

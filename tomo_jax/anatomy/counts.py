@@ -29,3 +29,13 @@ def expected_counts(images: Iterable[Sequence[str]], classes: Sequence[str]) -> 
     counts = [[names.count(name) for name in classes] for names in images]
     medians = np.quantile(counts, 0.5, axis=0, method="lower").tolist()
     return {name: int(count) for name, count in zip(classes, medians, strict=True) if count}
+
+
+def occurrence_rates(images: Iterable[Sequence[str]], classes: Sequence[str]) -> list[list[float]]:
+    """For each class, the share of images with a first box, a second one, and so on as is usual."""
+    images = list(images)
+    counts = np.array([[names.count(name) for name in classes] for names in images])
+    return [
+        [float(np.mean(own > slot)) for slot in range(usual)]
+        for own, usual in zip(counts.T, usual_counts(images, classes), strict=True)
+    ]

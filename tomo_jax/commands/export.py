@@ -12,7 +12,7 @@ from tomo_jax.errors import Faults, UserError
 from tomo_jax.runtime import remote
 from tomo_jax.runtime.inputs import local_model
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 log = logging.getLogger(__name__)
 
 

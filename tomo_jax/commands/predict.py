@@ -79,6 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     }
     if count := write_results(output, results(), card.classes, info):
         log.info("Wrote the detections of %d images to %s.", count, output)
+        log.info("review.csv there ranks them by how much they need a human look.")
     remote.push(output)
     if faults.messages:
         raise UserError(f"{len(faults.messages)} of the files failed; see above.")

@@ -2,6 +2,7 @@
 
 from tomo_jax.config.rules import (
     NOT_NEGATIVE,
+    PATH,
     POSITIVE,
     SHARE,
     SWITCH,
@@ -98,5 +99,12 @@ ADAPTATION_KEYS: dict[str, Key] = {
     "teacher.enabled": Key(SWITCH, None, "The averaged weights label the target's weak view."),
     "teacher.weight": Key(NOT_NEGATIVE, 1.0, "The weight of the class losses on its boxes."),
     "teacher.burn_in": Key(SHARE, 0.6, "The share of the run before those losses count."),
+
+    "self_training.enabled": Key(SWITCH, False, "The model labels the target, and learns that."),
+    "self_training.start": Key(SHARE, 0.6, "The share of the run after which it does."),
+    "self_training.share": Key(SHARE, 0.5, "The most trusted share of the expected boxes is kept."),
+
+    "few.labels": Key(PATH, None, "Labelled target images, to learn as well.", local=True),
+    "few.count": Key(whole(1), None, "Learn so many of them, or of the target's train split."),
 }
 # fmt: on

@@ -36,11 +36,12 @@ def _compiles(pattern: str) -> bool:
 
 
 _PATTERN = Rule(str, _compiles, "a regular expression")
+_DEGREES = Rule(float, lambda value: 0 <= value <= 45, "from 0 to 45")
 
 # fmt: off
 KEYS: dict[str, Key] = {
     "method": Key(
-        NAME, "tomo", f"A preset of switches: {', '.join(METHODS)}, or the config file's own."),
+        NAME, None, f"A preset of switches: {', '.join(METHODS)}, or the config file's own."),
     "size": Key(one_of(*SIZES), None, "A preset of backbone, widths, resolution and schedule."),
     "seed": Key(whole(0), 0, "Fixes initial weights, data order and augmentation."),
 
@@ -90,6 +91,11 @@ KEYS: dict[str, Key] = {
 
     "augment.scale": Key(SHARE, None, "Zoom by up to 1 + this, in or out."),
     "augment.shift": Key(SHARE, None, "Move by up to this share of each side."),
+    "augment.stretch": Key(SHARE, 0.0, "Change the proportions by up to 1 + this."),
+    "augment.turn": Key(_DEGREES, 0.0, "Turn by up to this many degrees."),
+    "augment.remap": Key(SHARE, 0.0, "The chance of a random map of grey levels."),
+    "augment.refilter": Key(SHARE, 0.0, "The chance of passing through random convolutions."),
+    "augment.shade": Key(SHARE, 0.0, "The largest deviation of a smooth gain's logarithm."),
     "augment.gamma": Key(SHARE, None, "Change gamma by up to a factor of exp(this)."),
     "augment.noise": Key(SHARE, None, "Add noise with a deviation of up to this share of white."),
     "augment.erase": Key(SHARE, None, "The chance of blacking out a rectangle."),
@@ -103,7 +109,9 @@ KEYS: dict[str, Key] = {
     "model.frozen_stages": Key(
         whole(0, 4), None, "Backbone stages, stem included, not trained. 0 with random weights."),
     "model.channels": Key(CHANNELS, None, "The width d of pyramid, head and graphs."),
-    "model.levels": Key(whole(3, 5), None, "Pyramid levels, from P3 up."),
+    "model.levels": Key(whole(2, 5), None, "Pyramid levels, from P3 up. Two need no stage 4."),
+    "model.fine": Key(SWITCH, False, "P3 also takes the stride-4 features, for tiny structures."),
+    "model.quality": Key(SWITCH, False, "FCOS gives each class its own box, scored by IoU."),
     "model.tower_depth": Key(whole(1, 8), None, "Convolutions in a FCOS tower or discriminator."),
     "model.reach": Key(
         POSITIVE, None, "The farthest box side that a level learns, in strides. Sizes anchors."),
@@ -112,14 +120,17 @@ KEYS: dict[str, Key] = {
     "detect.min_score": Key(SHARE, 0.05, "Boxes that score no more are dropped."),
     "detect.nms_iou": Key(SHARE, 0.6, "Overlap above which a class's weaker box is dropped."),
     "detect.max_boxes": Key(whole(1, 1000), 100, "The most detections an image."),
+    "detect.voting": Key(SWITCH, False, "A kept box becomes the mean of those that it covers."),
 
     "train.labels": Key(one_of("source", "target"), None, "The domain whose labels are learnt."),
     "train.steps": Key(whole(1), None, "The length of the run."),
     "train.epochs": Key(whole(1), None, "The length in passes over the labels instead."),
     "train.batch_size": Key(whole(1), None, "Labelled images a step, over all devices."),
-    "train.optimizer": Key(one_of("adamw", "sgd"), None, "AdamW, or SGD with momentum 0.9."),
+    "train.optimizer": Key(
+        one_of("muon", "adamw", "sgd"), None, "Muon, AdamW, or SGD with momentum 0.9."),
     "train.learning_rate": Key(POSITIVE, None, "The peak rate; a cosine decay follows."),
     "train.warmup": Key(SHARE, 0.05, "The share of the run over which the rate rises."),
+    "train.decay_from": Key(SHARE, 0.0, "The share of the run before which it does not decay."),
     "train.weight_decay": Key(NOT_NEGATIVE, None, "Decay of kernels; not of biases or norms."),
     "train.clip_norm": Key(POSITIVE, 10.0, "The largest global gradient norm."),
     "train.average": Key(SHARE, 0.1, "The weight average remembers this share of the run."),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-PARTS = ("tkt", "mkt", "ne", "sm", "gm", "adversarial", "teacher")
+PARTS = ("tkt", "mkt", "ne", "sm", "gm", "adversarial", "teacher", "self_training")
 """The parts of adaptation. Each has a switch, `PART.enabled`."""
 
 
@@ -15,6 +15,7 @@ METHODS = {
     "source_only": method_of(),
     "oracle": method_of(labels="target"),
     "tomo": method_of("tkt", "mkt", "ne"),
+    "tomo_plus": method_of("ne", "self_training"),
     "m3": method_of("ne", "sm", "gm"),
     "adversarial": method_of("adversarial"),
     "mean_teacher": method_of("teacher"),
@@ -44,25 +45,38 @@ TASKS: dict[str, dict[str, Any]] = {
 }
 """How each data set's files are read."""
 
-_SMALL: dict[str, Any] = {
-    "data.short_side": 160,
-    "data.long_side": 224,
+OUR_DETECTOR: dict[str, Any] = {
     "augment.scale": 0.25,
     "augment.shift": 0.1,
+    "augment.stretch": 0.25,
+    "augment.turn": 10.0,
+    "augment.remap": 0.5,
+    "augment.refilter": 0.5,
+    "augment.shade": 0.3,
     "augment.gamma": 0.4,
     "augment.noise": 0.03,
     "augment.erase": 0.0,
+    "model.fine": True,
+    "model.quality": True,
+    "detect.voting": True,
+}
+"""What the user's own scans get at every size, and the papers' data at all but `paper`."""
+
+_SMALL: dict[str, Any] = OUR_DETECTOR | {
+    "data.short_side": 160,
+    "data.long_side": 224,
     "model.backbone": "resnet18",
     "model.frozen_stages": 1,
     "model.channels": 64,
-    "model.levels": 3,
+    "model.levels": 2,
     "model.tower_depth": 2,
     "model.reach": 4.0,
     "model.regions": 64,
     "train.steps": 1000,
     "train.batch_size": 8,
-    "train.optimizer": "adamw",
-    "train.learning_rate": 1e-3,
+    "train.optimizer": "muon",
+    "train.learning_rate": 7e-3,
+    "train.decay_from": 0.5,
     "train.weight_decay": 0.05,
     "adapt.grid": 3,
     "ne.probability": 0.5,

@@ -4,7 +4,7 @@ import math
 import os
 
 from tomo_jax.config.keys import KEYS
-from tomo_jax.config.presets import METHODS, SIZES, TASKS
+from tomo_jax.config.presets import METHODS, OUR_DETECTOR, SIZES, TASKS
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 
@@ -18,13 +18,15 @@ def resolve(
 ) -> Settings:
     """Settings win over what is inherited, that over presets, those over defaults."""
     values = {name: key.default for name, key in KEYS.items()} | settings
-    if values["data.task"] == "custom":
+    values["method"] = method_in(settings)
+    if own_scans := values["data.task"] == "custom":
         default_size = "small" if on_cpu else "paper"
     else:
         default_size = "paper" if values["data.root"] else "small"
     inherited = inherited or {}
     size = values["size"] or inherited.get("size") or default_size
     presets = {"size": size, **SIZES[size], **TASKS[values["data.task"]]}
+    presets |= OUR_DETECTOR if own_scans else {}
     # A method of the user's own comes with all of its switches set.
     presets |= METHODS.get(values["method"], {})
     parts = devices * values["train.accumulation"]
@@ -42,8 +44,14 @@ def resolve(
     return values | presets | _for_a_larger_batch(values | presets | settings, growth) | settings
 
 
+def method_in(settings: Settings) -> str:
+    """Unless one is set, ours for the user's own scans, and the paper's for a paper's data."""
+    own_scans = settings.get("data.task", KEYS["data.task"].default) == "custom"
+    return settings.get("method", "tomo_plus" if own_scans else "tomo")
+
+
 def _for_a_larger_batch(values: Settings, growth: float) -> Settings:
-    """The linear rule for SGD, and the square root for AdamW. See docs/scaling.md."""
+    """The linear rule for SGD, and the square root for the others. See docs/scaling.md."""
     if growth <= 1:
         return {}
     factor = growth if values["train.optimizer"] == "sgd" else math.sqrt(growth)

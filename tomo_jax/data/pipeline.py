@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import grain
@@ -11,7 +11,10 @@ import numpy as np
 
 from tomo_jax.data.augmentation import Augmentation
 from tomo_jax.data.histogram import histogram, match_histogram
-from tomo_jax.data.loading import ImageSet, Sample
+from tomo_jax.data.loading import ImageSet
+from tomo_jax.data.records import Labels
+
+_FEW_EVERY = 4
 
 
 class Batch(NamedTuple):
@@ -29,6 +32,17 @@ class Batch(NamedTuple):
     """uint8 like `images`, or None when no loss looks at the target."""
     unlabelled_weak: Any = None
     """For a teacher: `unlabelled` placed alike, but with no change of tone and nothing erased."""
+    guessed: Any = None
+    """For self-training: boxes, labels and validity on `unlabelled`, and `Guess.complete`."""
+
+
+class Guess(NamedTuple):
+    """Pseudo-labels of one target image at training size, as plain lists."""
+
+    boxes: list[list[float]]
+    class_ids: list[int]
+    complete: list[bool]
+    """By class: whether what has no box is surely not that class."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +73,24 @@ class Pipeline:
     augmentation: Augmentation
     equilibrium: Equilibrium | None
     yields_unlabelled: bool
-    """False when the target only lends its histograms."""
+    """False when no loss but self-training's looks at the target."""
     yields_weak_view: bool
     batch_size: int
     seed: int
+    few: ImageSet | None = None
+    """Labelled target images, which take every fourth place among the labelled ones."""
+    guess_slots: int = 0
+    """The most boxes in a `Guess`; zero without self-training."""
+    guesses: Mapping[int, Guess] = dataclasses.field(default_factory=dict)
+    """By index in `unlabelled`."""
+
+    def unlabelled_indices(self, start: int, stop: int) -> list[int]:
+        """The target images that steps `start` to `stop` - 1 show."""
+        assert self.unlabelled
+        first, last = start * self.batch_size, stop * self.batch_size
+        if last - first >= 2 * len(self.unlabelled):
+            return list(range(len(self.unlabelled)))
+        return sorted(set(self._order(1, self.unlabelled, last)[first:]))
 
     def batches(
         self, start: int, stop: int, workers: int, rows: Sequence[int] | None = None
@@ -71,12 +99,11 @@ class Pipeline:
         own = rows or range(self.batch_size)
         count = stop * self.batch_size
         order = [
-            grain.MapDataset.range(len(images))
-            .shuffle(seed=int(np.random.default_rng([self.seed, stream]).integers(2**32)))
-            .repeat(math.ceil(count / len(images)))[:count]
+            self._order(stream, images, count)
             for stream, images in enumerate(filter(None, (self.labelled, self.unlabelled)))
         ]
-        box_slots = max(1, *(len(record.class_names) for record in self.labelled.records))
+        records = [*self.labelled.records, *(self.few.records if self.few else ())]
+        box_slots = max(1, *(len(record.class_names) for record in records))
         pairs = grain.experimental.ZipMapDataset(order).map_with_index(
             lambda position, indices: self._pair(position, indices, box_slots)
         )
@@ -86,27 +113,49 @@ class Pipeline:
         )
         return chosen.batch(len(own)).to_iter_dataset(options)
 
+    def _order(self, stream: int, images: ImageSet, count: int) -> grain.MapDataset:
+        seed = int(np.random.default_rng([self.seed, stream]).integers(2**32))
+        shuffled = grain.MapDataset.range(len(images)).shuffle(seed=seed)
+        return shuffled.repeat(math.ceil(count / len(images)))[:count]
+
     def _pair(self, position: int, indices: tuple[int, ...], box_slots: int) -> Batch:
         # One generator for each use, so that every method sees the same source augmentation.
         source_rng, target_rng, matching_rng = np.random.default_rng([self.seed, position]).spawn(3)
-        canvas = self.labelled.sizing.canvas
         image, labels = self.labelled[indices[0]]
-        unlabelled = weak = None
+        target: tuple[Any, ...] = (None,)
         if self.unlabelled:
-            target: Sample = self.unlabelled[indices[1]]
-            other = target.image
+            other = self.unlabelled[indices[1]].image
             if self.equilibrium:
                 image, other = self.equilibrium(image, other, matching_rng)
-            if self.yields_weak_view:
-                # A copy of the generator draws the same placement.
-                same_rng = copy.deepcopy(target_rng)
-                weak, _ = self.augmentation.weak(other, target.labels, canvas, same_rng)
-            if self.yields_unlabelled:
-                unlabelled, _ = self.augmentation(other, target.labels, canvas, target_rng)
-        image, labels = self.augmentation(image, labels, canvas, source_rng)
+            target = self._target(other, self.guesses.get(indices[1]), target_rng)
+        if self.few and position % _FEW_EVERY == _FEW_EVERY - 1:
+            image, labels = self.few[position // _FEW_EVERY % len(self.few)]
+        image, labels = self.augmentation(image, labels, self.labelled.sizing.canvas, source_rng)
+        return Batch(image, *self._padded(labels, box_slots), *target)
 
+    def _target(
+        self, image: np.ndarray, guess: Guess | None, rng: np.random.Generator
+    ) -> tuple[Any, ...]:
+        """The batch's fields from `unlabelled` on."""
+        canvas = self.labelled.sizing.canvas
+        boxes, class_ids, complete = guess or Guess([], [], [False] * len(self.classes))
+        names = tuple(self.classes[class_id] for class_id in class_ids)
+        labels = Labels(np.array(boxes, np.float32).reshape(-1, 4), names)
+        strong = weak = guessed = None
+        if self.yields_weak_view:
+            # A copy of the generator draws the same placement.
+            weak, _ = self.augmentation.weak(image, labels, canvas, copy.deepcopy(rng))
+        if self.yields_unlabelled or guess:
+            strong, labels = self.augmentation(image, labels, canvas, rng)
+        elif self.guess_slots:
+            strong = np.zeros((*canvas, 3), np.uint8)
+        if self.guess_slots:
+            guessed = *self._padded(labels, self.guess_slots), np.array(complete)
+        return strong, weak, guessed
+
+    def _padded(self, labels: Labels, slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         count = len(labels.names)
-        boxes, class_ids = np.zeros((box_slots, 4), np.float32), np.zeros(box_slots, np.int32)
+        boxes, class_ids = np.zeros((slots, 4), np.float32), np.zeros(slots, np.int32)
         boxes[:count] = labels.boxes
         class_ids[:count] = [self.classes.index(name) for name in labels.names]
-        return Batch(image, boxes, class_ids, np.arange(box_slots) < count, unlabelled, weak)
+        return boxes, class_ids, np.arange(slots) < count

@@ -18,5 +18,8 @@ class Detections(NamedTuple):
 
     def above(self, thresholds: Mapping[str, float]) -> "Detections":
         """The boxes that reach their class's threshold."""
-        kept = np.flatnonzero(self.scores >= np.array([thresholds[name] for name in self.names]))
+        return self.select(self.scores >= np.array([thresholds[name] for name in self.names]))
+
+    def select(self, keep: np.ndarray) -> "Detections":
+        kept = np.flatnonzero(keep)
         return Detections(self.boxes[kept], self.scores[kept], tuple(self.names[i] for i in kept))

@@ -33,7 +33,7 @@ def match(images: Iterable[tuple[Labels, Detections, Hashable]], classes: Sequen
     true_counts, groups, labels, scores, hits = [], [], [], [], []
     for truth, found, group in images:
         true, guessed = (np.array([index[n] for n in x.names], np.int32) for x in (truth, found))
-        overlaps = _iou(found.boxes, truth.boxes) * (guessed[:, None] == true[None])
+        overlaps = overlaps_between(found.boxes, truth.boxes) * (guessed[:, None] == true[None])
         true_counts.append(np.bincount(true, minlength=len(classes)))
         groups.append(group_numbers.setdefault(group, len(group_numbers)))
         labels.append(guessed)
@@ -57,7 +57,8 @@ def _hits(overlaps: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return hits
 
 
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def overlaps_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of each box of `a` with each of `b`."""
     a, b = a.astype(np.float64)[:, None], b.astype(np.float64)[None]
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     overlap = np.maximum(sides, 0).prod(-1)

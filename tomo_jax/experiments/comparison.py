@@ -112,6 +112,8 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
             task.target.labelled("train")
 
     notes = ["The images are synthetic."] if task.synthetic else task.notes
+    if few := [name for name, keys in variants.items() if {"few.labels", "few.count"} & {*keys}]:
+        notes.append(f"Not unsupervised, since a few target labels were learnt: {', '.join(few)}.")
     if plan.study != "cost" and run.scoring.overlaps(f"target_{plan.split}", task.unlabelled):
         notes.append(
             "The scored images were among those adapted on, without their labels. "
@@ -159,6 +161,8 @@ def _scores(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:
         file = run_folder(workdir, direction, variant, seed).matches(f"target_{plan.split}")
         matches = cluster.from_leader(functools.partial(read_arrays, file, Matches))
         outcomes[variant].append(Outcome(scores["target"], scores["source"], matches))
+    if len({each.matches.true_counts.tobytes() for runs in outcomes.values() for each in runs}) > 1:
+        raise UserError("few.labels holds scored images, so the methods' scores cannot be paired.")
     return summarise(outcomes)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tomo_jax.config.keys import KEYS
 from tomo_jax.config.presets import METHODS, method_of
-from tomo_jax.config.resolution import resolve
+from tomo_jax.config.resolution import method_in, resolve
 from tomo_jax.config.settings import Settings, read_settings
 from tomo_jax.errors import UserError, listing
 
@@ -90,7 +90,7 @@ def _rows(study: str, base: Settings) -> dict[str, dict[str, Any]]:
         return {"method": "tomo", **method_of(*names)}
 
     if study == "main":
-        methods = BASELINE, base.get("method", KEYS["method"].default), ORACLE
+        methods = BASELINE, method_in(base), ORACLE
         return {name: {"method": name} for name in methods}
     if study == "architectures":
         return {

@@ -26,14 +26,14 @@ def as_jax_export(card: ModelCard, variables: dict[str, Any]) -> bytes:
 
 
 def as_onnx(card: ModelCard, variables: dict[str, Any]) -> bytes:
-    """From one canvas to every cell's box and class scores. Needs the extra `onnx`."""
+    """From one canvas to every cell's boxes and class scores. Needs the extra `onnx`."""
     from jax2onnx import to_onnx
 
     weights = jax.device_put(variables)
 
     def network(images: Any) -> tuple[Any, Any]:
         boxes, scores = _detector(card).apply(weights, images)
-        return boxes[:, :, 0], scores
+        return boxes if card.architecture.quality else boxes[:, :, 0], scores
 
     names: Any = {"input_names": ["images"], "output_names": ["boxes", "scores"]}
     try:

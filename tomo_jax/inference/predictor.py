@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tomo_jax.anatomy.review import review
 from tomo_jax.data.histogram import match_histogram
 from tomo_jax.data.loading import Sample, decode
 from tomo_jax.data.pixels.finding import find_scans
@@ -50,6 +51,9 @@ class Result:
     frame: int | None
     height: int
     width: int
+    doubt: float
+    """How much the image needs a human look: about the number of structures that may be wrong."""
+    reasons: tuple[str, ...]
 
 
 class _Input(NamedTuple):
@@ -96,11 +100,17 @@ class Predictor:
 
     def result(self, prediction: Prediction, threshold: float | None = None) -> Result:
         record, sample, found = prediction
-        boxes, scores, names = found.above(self.card.thresholds_or(threshold))
+        card, thresholds = self.card, self.card.thresholds_or(threshold)
+        boxes, scores, names = found.above(thresholds)
         height, width = record.plane.stored_size if record.plane else sample.image.shape[:2]
         boxes = record.plane.boxes_as_stored(boxes) if record.plane else boxes
-        missing = self.card.missing_among(names)
-        return Result(boxes, scores, names, missing, record.name, record.frame, height, width)
+        missing = card.missing_among(names)
+        doubts = review(
+            found, {n: thresholds[n] for n in card.classes}, missing, card.rates, card.layout
+        )
+        return Result(
+            boxes, scores, names, missing, record.name, record.frame, height, width, *doubts
+        )
 
     def run(self, records: Iterable[Record], **options: int) -> Iterator[Prediction]:
         """As `attempt`, but a bad image raises its error."""
@@ -162,6 +172,7 @@ def best_boxes(detector: Detector, decoding: Decoding, variables: Any, images: A
         min_score=decoding.min_score,
         iou_threshold=decoding.nms_iou,
         count=decoding.max_boxes,
+        voting=decoding.voting,
     )
     with jax.default_matmul_precision("highest"):
         candidates: Any = detector.apply(variables, images)

@@ -91,21 +91,34 @@ def _onnx(path: Path, decoding: dict[str, Any]) -> Callable[[np.ndarray], Found]
 
 
 def suppress(
-    boxes: np.ndarray, scores: np.ndarray, min_score: float, nms_iou: float, max_boxes: int
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    min_score: float,
+    nms_iou: float,
+    max_boxes: int,
+    voting: bool,
 ) -> Found:
-    """Greedy suppression within each class, from [cells, 4] boxes and [cells, classes] scores."""
+    """Greedy suppression within each class, from [cells, classes] scores.
+
+    Boxes are [cells, classes, 4], or [cells, 4] if the classes share them.
+    """
     best = np.argsort(-scores.ravel(), kind="stable")[:CANDIDATES]
-    cells, labels = np.divmod(best, scores.shape[1])
-    boxes, scores = boxes[cells], scores[cells, labels]
-    areas, waiting = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), scores > min_score
+    cells, labels = np.divmod(best[scores.ravel()[best] > min_score], scores.shape[1])
+    boxes, scores = boxes[cells, labels] if boxes.ndim == 3 else boxes[cells], scores[cells, labels]
+    areas, waiting = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), np.ones(len(boxes), bool)
     kept: list[int] = []
+    voted = boxes.copy()
     while waiting.any() and len(kept) < max_boxes:
         kept.append(i := int(waiting.argmax()))
-        shared = np.minimum(boxes[i, 2:], boxes[:, 2:]) - np.maximum(boxes[i, :2], boxes[:, :2])
-        overlap = np.prod(shared.clip(0), axis=1)
-        waiting &= (overlap <= nms_iou * (areas[i] + areas - overlap)) | (labels != labels[i])
+        sides = np.minimum(boxes[i, 2:], boxes[:, 2:]) - np.maximum(boxes[i, :2], boxes[:, :2])
+        shared = np.prod(sides.clip(0), axis=1)
+        overlaps = shared / np.maximum(areas[i] + areas - shared, 1e-7) * (labels == labels[i])
+        waiting &= overlaps <= nms_iou
         waiting[i] = False
-    return boxes[kept], labels[kept], scores[kept]
+        votes = np.square(scores * overlaps) * (overlaps >= nms_iou)
+        if voting and votes.any():
+            voted[i] = votes @ boxes / votes.sum()
+    return voted[kept], labels[kept], scores[kept]
 
 
 if __name__ == "__main__":

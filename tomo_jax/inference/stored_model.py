@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
+from tomo_jax.anatomy.layout import Layout
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.sizing import Sizing
 from tomo_jax.errors import UserError
@@ -19,7 +20,7 @@ from tomo_jax.runtime.files import read_versioned_json, write_bytes, write_json
 from tomo_jax.runtime.inputs import local_model
 from tomo_jax.runtime.run_folder import RunFolder
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 USUAL_THRESHOLD = 0.5
 _CARD, _WEIGHTS = "model.json", "model.safetensors"
 
@@ -31,6 +32,7 @@ class Decoding:
     min_score: float
     nms_iou: float
     max_boxes: int
+    voting: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,9 @@ class ModelCard:
     thresholds: dict[str, float]
     """By class, the score from which a box is shown."""
     calibrated: bool = False
+    rates: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    """By class, the share of the source's images with a first box, a second, and so on."""
+    layout: Layout | None = None
 
     def thresholds_or(self, threshold: float | None) -> dict[str, float]:
         return self.thresholds if threshold is None else dict.fromkeys(self.classes, threshold)
@@ -119,6 +124,7 @@ def read_card(workdir: str | os.PathLike[str]) -> ModelCard:
             "sizing": Sizing(**stored["sizing"]),
             "reference_histogram": reference and ReferenceHistogram(**reference),
             "decoding": Decoding(**stored["decoding"]),
+            "layout": Layout(**stored["layout"]) if stored.get("layout") else None,
         }
         return ModelCard(**(stored | parts))
     except (KeyError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""Writes results as COCO and CSV as they come, and keeps none in memory."""
+"""Writes results as COCO and CSV as they come, and keeps no box in memory."""
 
 import contextlib
 import itertools
@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from tomo_jax.inference.predictor import Result
-from tomo_jax.runtime.files import replacing, table_writer
+from tomo_jax.runtime.files import replacing, table_writer, write_table
 
 _BOX_COLUMNS = ["file_name", "class", "score", "x_min", "y_min", "x_max", "y_max", "frame"]
 _IMAGE_COLUMNS = ["file_name", "frame", "boxes", "missing"]
+_REVIEW_COLUMNS = ["file_name", "frame", "doubt", "reasons"]
 
 
 def write_results(
     folder: Path, results: Iterable[Result], classes: Iterable[str], info: dict[str, Any]
 ) -> int:
-    """The three detections files, if there is a result. Returns how many."""
+    """The three detections files and review.csv, if there is a result. Returns how many."""
     results = iter(results)
     if not (first := list(itertools.islice(results, 1))):
         return 0
@@ -36,11 +37,15 @@ def write_results(
         add_image(_IMAGE_COLUMNS)
         coco.write(f'{{"info": {json.dumps(info)},\n"categories": {json.dumps(categories)},\n')
         coco.write('"images": [')
+        to_review = []
         box_ids = itertools.count(1)
         for image_id, result in enumerate(itertools.chain(first, results), 1):
             coco.write(_item(image_id, _image(result)))
             add_image(
                 [result.file_name, result.frame, len(result.names), "; ".join(result.missing)]
+            )
+            to_review.append(
+                (result.file_name, result.frame, result.doubt, "; ".join(result.reasons))
             )
             for name, score, corners in _rounded(result):
                 add_box([result.file_name, name, score, *corners, result.frame])
@@ -50,6 +55,9 @@ def write_results(
         annotations.seek(0)
         shutil.copyfileobj(annotations, coco)
         coco.write("]}\n")
+    write_table(
+        folder / "review.csv", [_REVIEW_COLUMNS, *sorted(to_review, key=lambda row: -row[2])]
+    )
     return image_id
 
 

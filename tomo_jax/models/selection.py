@@ -7,23 +7,42 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tomo_jax.models.head import Boxes, Candidates
+from tomo_jax.ops.boxes import iou
+from tomo_jax.ops.masked import weighted_mean
 from tomo_jax.ops.nms import nms
 
 _CANDIDATES_FOR_NMS = 1000
 
 
 def best_overall(
-    candidates: Candidates, *, min_score: float, iou_threshold: float, count: int
+    candidates: Candidates,
+    *,
+    min_score: float,
+    iou_threshold: float,
+    count: int,
+    voting: bool = False,
 ) -> Boxes:
-    """The best `count` boxes above `min_score` after suppression within each class."""
+    """The best `count` boxes above `min_score` after suppression within each class.
+
+    With `voting`, each becomes a mean of those that it covers (Gidaris and Komodakis, 2015).
+    """
     classes = candidates.scores.shape[-1]
     flat = candidates.scores.reshape(-1)
     scores, index = jax.lax.top_k(flat, min(_CANDIDATES_FOR_NMS, len(flat)))
     cells, labels = jnp.divmod(index, classes)
     boxes = _box_for_each_class(candidates)[cells, labels]
     scores = jnp.where(scores > min_score, scores, 0)
-    kept, scores = nms(boxes, scores, labels, iou_threshold=iou_threshold, count=count)
-    return Boxes(boxes[kept], labels[kept], scores)
+    kept, kept_scores = nms(boxes, scores, labels, iou_threshold=iou_threshold, count=count)
+    if not voting:
+        return Boxes(boxes[kept], labels[kept], kept_scores)
+    overlaps = iou(boxes[kept, None], boxes[None])
+    covered = (overlaps >= iou_threshold) & (labels[kept, None] == labels[None])
+    votes = jnp.square(scores[None] * overlaps) * covered
+    return Boxes(
+        weighted_mean(jnp.broadcast_to(boxes, (*votes.shape, 4)), votes[..., None], axis=1),
+        labels[kept],
+        kept_scores,
+    )
 
 
 def best_of_each_class(

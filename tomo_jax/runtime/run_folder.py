@@ -20,7 +20,7 @@ from tomo_jax.runtime.lease import leased, require_held
 
 COMMIT_MARKER = "commit_success.txt"
 """In a bucket, a checkpoint without one is unfinished."""
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 """Covers run.json, the layout of checkpoints, and the .npz files."""
 _AS_IN_FORMAT_1 = {"data.split": "patient"}
 """The later keys whose defaults would change such a run."""

@@ -30,7 +30,6 @@ from tomo_jax.training.state import TrainState
 
 _IMAGES_A_DOMAIN, _EXAMPLES, _MATCHED_IMAGES, _PAIRS = 48, 4, 16, 4
 _BOXES_AN_IMAGE = 16
-_UNCHANGED = Augmentation(scale=0, shift=0, gamma=0, noise=0, erase=0, flip=False)
 
 
 class _Seen(NamedTuple):
@@ -81,7 +80,7 @@ def write_topology(
     """The graphs of the first term that has any, on the pair that shares the most structures."""
     if not objective.terms:
         return
-    plain = dataclasses.replace(pipeline, augmentation=_UNCHANGED, batch_size=_PAIRS)
+    plain = dataclasses.replace(pipeline, augmentation=Augmentation(), batch_size=_PAIRS)
     (batch,) = plain.batches(0, 1, workers=0)
     variables = state.averaged_variables
     weights = jax.device_get(Weights(variables, state.learnt.terms, state.learnt.memory, variables))

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from tomo_jax.data.pipeline import Pipeline
+from tomo_jax.data.pipeline import Batch, Guess, Pipeline
 from tomo_jax.errors import UserError
 from tomo_jax.runtime import cluster
 from tomo_jax.runtime.checkpoints import Checkpoints
@@ -21,6 +21,7 @@ from tomo_jax.training.step import Trainer
 from tomo_jax.training.warm_start import initial_variables
 
 Notes = dict[str, Any]
+_GUESSES = "pseudo_labels"
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +36,8 @@ class Fitting:
     """Writes the run's description, on the leader."""
     validate: Callable[[TrainState], dict[str, float]]
     """From a state on the host."""
+    guess: Callable[[TrainState, list[int]], dict[int, Guess]]
+    """Pseudo-labels for these target images, likewise."""
 
     def fit(self) -> tuple[TrainState, Notes]:
         """The state on every host, and its checkpoint's notes. The leader holds the lock."""
@@ -50,7 +53,7 @@ class Fitting:
             return start, notes
         del start
         try:
-            state, notes = self._loop(state, stop, checkpoints)
+            state, notes = self._loop(state, notes, stop, checkpoints)
         finally:
             checkpoints.wait()
         log.info("Saved the checkpoint %s.", self.folder.checkpoints / str(stop))
@@ -73,7 +76,7 @@ class Fitting:
         return variables, {}
 
     def _loop(
-        self, state: TrainState, stop: int, checkpoints: Checkpoints
+        self, state: TrainState, resumed: Notes, stop: int, checkpoints: Checkpoints
     ) -> tuple[TrainState, Notes]:
         train, devices, start = self.config.train, self.devices, int(state.step)
         is_leader, rows = cluster.rank() == 0, devices.own_rows(train.batch_size)
@@ -81,11 +84,23 @@ class Fitting:
         (example,) = self.pipeline.batches(0, 1, workers=0, rows=rows)
         step = self.trainer.compiled_step(devices, state, example)
         cluster.wait_for_all()
+        # A resumed run must learn the same pseudo-labels, and their teacher is gone by then.
+        kept = {_GUESSES: resumed.get(_GUESSES)}
+
+        def feed(latest: Callable[[], TrainState]) -> Generator[Batch, None, None]:
+            first = self._first_guessed_step
+            yield from self._batches({}, start, min(first, stop), rows)
+            if first < stop:
+                if kept[_GUESSES] is None:
+                    indices = self.pipeline.unlabelled_indices(first, train.steps)
+                    kept[_GUESSES] = [*self.guess(devices.to_host(latest()), indices).items()]
+                guesses = {index: Guess(*guess) for index, guess in kept[_GUESSES] or ()}
+                yield from self._batches(guesses, max(start, first), stop, rows)
 
         def save(done: int, state: TrainState, notes: Notes) -> None:
             whole = devices.to_host(state)
             if is_leader:
-                checkpoints.save(done, whole, notes)
+                checkpoints.save(done, whole, notes | kept)
             cluster.wait_for_all()
 
         with contextlib.ExitStack() as stack:
@@ -94,8 +109,6 @@ class Fitting:
                 burn_in = self.trainer.objective.pseudo_labeller.burn_in_steps
                 monitor = Monitor(self.folder.tensorboard, start, train.steps, burn_in)
                 stack.callback(monitor.close)
-            batches = iter(self.pipeline.batches(start, stop, self.config.data.workers, rows))
-            stack.callback(batches.close)
             loop = Loop(
                 step=step,
                 save=save,
@@ -108,4 +121,18 @@ class Fitting:
                 max_skipped=train.max_skipped,
                 trace_folder=self.folder.trace if train.profile and is_leader else None,
             )
-            return loop.run(state, batches, stop)
+            return loop.run(state, feed, stop)
+
+    @property
+    def _first_guessed_step(self) -> int:
+        part, steps = self.config.self_training, self.config.train.steps
+        return round(part.start * steps) if part.enabled else steps
+
+    def _batches(
+        self, guesses: dict[int, Guess], start: int, stop: int, rows: list[int]
+    ) -> Iterator[Batch]:
+        if start < stop:
+            pipeline = dataclasses.replace(self.pipeline, guesses=guesses)
+            batches = iter(pipeline.batches(start, stop, self.config.data.workers, rows))
+            with contextlib.closing(batches):
+                yield from batches

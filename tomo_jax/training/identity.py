@@ -55,7 +55,7 @@ def resume_config(
 
 
 def require_same_data(stored: dict[str, Any], data: dict[str, Any], workdir: Path) -> None:
-    changed = [name for name in data if data[name] != stored["data"][name]]
+    changed = [name for name in data if data[name] != stored["data"].get(name)]
     _refuse([f"its {name.replace('_', ' ')} are not these" for name in changed], workdir)
 
 

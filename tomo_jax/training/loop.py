@@ -6,7 +6,7 @@ import signal
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from tomo_jax.training.monitor import Monitor
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Scalars, Step
 
+Feed = Callable[[Callable[[], TrainState]], Generator[Batch, None, None]]
+"""Gives the batches, and may ask for the latest state between two of them."""
 _TRACED_STEPS = range(3, 8)
 
 
@@ -37,15 +39,19 @@ class Loop:
     max_skipped: int
     trace_folder: Path | None
 
-    def run(
-        self, state: TrainState, batches: Iterable[Batch], stop: int
-    ) -> tuple[TrainState, dict[str, Any]]:
+    def run(self, state: TrainState, feed: Feed, stop: int) -> tuple[TrainState, dict[str, Any]]:
         """Trains up to step `stop`. Returns the state and the notes of its checkpoint."""
         window: list[Scalars] = []
         seconds: list[float] = []
         notes: dict[str, Any] = {}
         previous, clock = None, time.perf_counter()
-        with _stop_requests() as stop_requested, contextlib.ExitStack() as tracing:
+        with (
+            _stop_requests() as stop_requested,
+            contextlib.ExitStack() as tracing,
+            contextlib.ExitStack() as closing,
+        ):
+            batches = feed(lambda: state)
+            closing.callback(batches.close)
             for done, (batch, waited) in enumerate(_with_waits(batches), int(state.step) + 1):
                 if self.trace_folder and len(seconds) == _TRACED_STEPS.start:
                     tracing.enter_context(jax.profiler.trace(self.trace_folder))

@@ -19,6 +19,7 @@ _SHOWN = {
     "sm": "sm/angles",
     "domain": "adversarial/domain",
     "teacher": "teacher/class",
+    "self": "self_training/class",
     "pseudo": "target/pseudo_labels",
 }
 log = logging.getLogger(__name__)

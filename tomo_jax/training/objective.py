@@ -40,7 +40,7 @@ class Evaluation(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """The detection losses on the labelled stream, plus the teacher's and every term's."""
+    """The detection losses on the labelled stream, plus those of every part of adaptation."""
 
     detector: Detector
     terms: Mapping[str, nn.Module]
@@ -106,7 +106,8 @@ class Objective:
     def _forward(
         self, detector: Detector, batch: Batch, taught: Candidates | None, step: Array, key: Array
     ) -> tuple[dict[str, Array], View, View | None]:
-        streams = [batch.images, batch.unlabelled] if self.sees_target else [batch.images]
+        two_streams = self.sees_target or batch.guessed is not None
+        streams = [batch.images, batch.unlabelled] if two_streams else [batch.images]
         # One pass over both streams. Interleaving, unlike concatenating, moves no image between
         # devices.
         both = detector.pyramid(jnp.stack(streams, 1).reshape(-1, *batch.images.shape[1:]))
@@ -124,10 +125,17 @@ class Objective:
         labelled = Boxes(batch.boxes, batch.labels, batch.valid.astype(jnp.float32))
         source = View(pyramids[0], head(pyramids[0]), labelled)
         losses = _prefixed("detect", head.losses(source.pyramid, source.outputs, truth, key))
-        if not self.sees_target:
+        if not two_streams:
             return losses, source, None
 
         outputs = head(pyramids[1])
+        if batch.guessed is not None:
+            guessed = head.losses(
+                pyramids[1], outputs, Truth(*batch.guessed), jax.random.fold_in(key, 2)
+            )
+            losses |= _prefixed("self_training", guessed)
+        if not self.sees_target:
+            return losses, source, None
         candidates = head.candidates(pyramids[1], outputs)
         target = View(pyramids[1], outputs, labeller(taught or candidates, step), candidates)
         if taught and self.teaching:

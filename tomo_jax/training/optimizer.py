@@ -7,16 +7,21 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from tomo_jax.training.muon import scale_by_muon
+
 _SGD_MOMENTUM = 0.9
 _FINAL_RATE_SHARE = 0.01
 
 
-def learning_rate_schedule(peak: float, steps: int, warmup: float) -> optax.Schedule:
-    """A linear rise over the share `warmup` of the run, then a cosine decay."""
+def learning_rate_schedule(
+    peak: float, steps: int, warmup: float, decay_from: float = 0.0
+) -> optax.Schedule:
+    """A linear rise over the share `warmup` of the run, the peak, and then a cosine decay."""
     warmup_steps = min(round(warmup * steps), steps - 1)
-    return optax.warmup_cosine_decay_schedule(
-        peak / (warmup_steps + 1), peak, warmup_steps, steps, peak * _FINAL_RATE_SHARE
-    )
+    held_until = min(max(round(decay_from * steps), warmup_steps), steps - 1)
+    rise = optax.linear_schedule(peak / (warmup_steps + 1), peak, warmup_steps)
+    decay = optax.cosine_decay_schedule(peak, steps - held_until, _FINAL_RATE_SHARE)
+    return optax.join_schedules([rise, decay], [held_until])
 
 
 def build_optimizer(
@@ -26,6 +31,8 @@ def build_optimizer(
     if name == "adamw":
         return optax.chain(clip, optax.adamw(schedule, weight_decay=weight_decay, mask=_is_kernel))
     decay = optax.add_decayed_weights(weight_decay, _is_kernel)
+    if name == "muon":
+        return optax.chain(clip, scale_by_muon(), decay, optax.scale_by_learning_rate(schedule))
     return optax.chain(clip, decay, optax.sgd(schedule, _SGD_MOMENTUM))
 
 

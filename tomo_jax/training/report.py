@@ -24,6 +24,13 @@ from tomo_jax.runtime.run_folder import RunFolder
 _PICTURES, _UNLABELLED_SAMPLE = 4, 200
 _SPLIT_WORDS = {"val": "validation", "all": "unsplit"}
 _STARTS = {"imagenet": "ImageNet weights", "none": "random weights"}
+_SIGNS = {
+    "images": ("Images looked at", "{}"),
+    "score": ("Mean score of the expected boxes", "{:.2f}"),
+    "agreement": ("Their overlap when zoom and tone change", "{:.0%}"),
+    "plausible": ("Share that fits the source's layout", "{:.0%}"),
+    "index": ("Index", "{:.2f}"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Report:
             )
             if sample := evenly_spaced(self.task.unlabelled, _UNLABELLED_SAMPLE):
                 galleries, rates = self._without_labels(sample)
+        if verdict := self.results["verdict"]:
+            summary.insert("target" not in sets, f"Judged without labels: {verdict['text']}")
         for domain in list(sets)[:1]:
             records = getattr(self.task, domain).splits[splits[domain]]
             galleries |= self._best_and_worst(
@@ -74,6 +83,8 @@ class Report:
             "data": self._data_table(),
             "scores": [_score_table(titles[d], sets[d].metrics, tallies[d]) for d in sets],
             "rates": rates,
+            "signs": verdict and _signs_table(verdict),
+            "few": len(self.task.few),
             "precision": [
                 precision_chart(d.capitalize(), class_curves(sets[d].matches, card.classes))
                 for d in sets
@@ -110,6 +121,8 @@ class Report:
             for split, records in getattr(self.task, role).splits.items()
             if split in ("val", "test") or role == self.config.train.labels
         ]
+        if self.task.few:
+            rows.append(row("target, labels learnt", self.task.few))
         if self.adapted_on:
             rows.append([*row("target, adapted on", self.adapted_on)[:2], "–", "–"])
         return Table(
@@ -130,15 +143,14 @@ class Report:
         card, source = self.predictor.card, self.task.source.labelled("train")
         results = over_images(self.predictor.attempt(records), "Looking", len(records))
         # Under `source_only` nothing has read these yet, and one may be damaged.
-        seen = [
-            (r.record, r.detections.above(card.thresholds)) for r in results if isinstance(r, tuple)
-        ]
-        records, shown = [record for record, _ in seen], [found for _, found in seen]
-        missing = [card.missing_among(found.names) for found in shown]
-        captions = [
-            f"not found: {', '.join(m)}" if m else "all expected structures found" for m in missing
-        ]
-        order = sorted(range(len(shown)), key=lambda i: (len(missing[i]), -shown[i].scores.sum()))
+        seen = [prediction for prediction in results if isinstance(prediction, tuple)]
+        records, shown = (
+            [p.record for p in seen],
+            [p.detections.above(card.thresholds) for p in seen],
+        )
+        reviews = [*map(self.predictor.result, seen)]
+        captions = ["; ".join(each.reasons) or "nothing doubtful" for each in reviews]
+        order = sorted(range(len(seen)), key=lambda i: (reviews[i].doubt, -shown[i].scores.sum()))
         best, worst = self._ends(order, records, shown, captions)
 
         def rate(name: str, images: Sequence[Sequence[str]]) -> str:
@@ -163,6 +175,14 @@ class Report:
 
         count = min(_PICTURES, (len(order) + 1) // 2)
         return pictures(order[:count]), pictures(order[count:][::-1][:_PICTURES])
+
+
+def _signs_table(verdict: dict[str, Any]) -> Table:
+    rows = [
+        [title, *(form.format(verdict[domain][key]) for domain in ("source", "target"))]
+        for key, (title, form) in _SIGNS.items()
+    ]
+    return Table(f"The verdict: {verdict['grade']}", ["Sign", "Source", "Target"], rows)
 
 
 def _sentence(title: str, metrics: dict[str, Any], counts: Tally) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from tomo_jax.anatomy.counts import usual_counts
+from tomo_jax.anatomy.verdict import Verdict
 from tomo_jax.config.resolution import check_batch, resolve
 from tomo_jax.config.settings import Settings, flatten, nest
 from tomo_jax.data.datasets.task import Task
-from tomo_jax.data.pipeline import Pipeline
+from tomo_jax.data.pipeline import Guess, Pipeline
 from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.inference.stored_model import ModelCard, write_model
@@ -27,6 +27,7 @@ from tomo_jax.training import identity, warm_start
 from tomo_jax.training.assembly import build_model_card, build_pipeline, build_task, build_trainer
 from tomo_jax.training.convergence import convergence_notes
 from tomo_jax.training.fitting import Fitting
+from tomo_jax.training.judging import Judge
 from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Trainer
@@ -88,6 +89,7 @@ class Run:
             "classes": list(task.classes),
             "labelled_images": pipeline.labelled.fingerprint,
             "unlabelled_images": pipeline.unlabelled.fingerprint if pipeline.unlabelled else None,
+            "labelled_target_images": pipeline.few.fingerprint if pipeline.few else None,
             "canvas_sides": list(pipeline.labelled.sizing.canvas),
         }
         if stored:
@@ -102,9 +104,12 @@ class Run:
 
     @functools.cached_property
     def trainer(self) -> Trainer:
-        images = (record.class_names for record in self.pipeline.labelled.records)
-        counts = usual_counts(images, self.task.classes)
+        counts = [len(self.card.rates[name]) for name in self.card.classes]
         return build_trainer(self.config, counts, self.devices.dtype(self.config.train.precision))
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge(self.task, self.card, self.config.train.labels, self.config.ne.black_level)
 
     def train(self) -> dict[str, Any] | None:
         """Trains or resumes. Returns the results, or None if the run is paused."""
@@ -112,7 +117,7 @@ class Run:
         folder, is_leader = self.folder, cluster.rank() == 0
         parts = self.config, folder, self.devices, self.trainer, self.pipeline
         with folder.locked() if is_leader else contextlib.nullcontext():
-            state, notes = Fitting(*parts, self._claim, self._validate).fit()
+            state, notes = Fitting(*parts, self._claim, self._validate, self._guess).fit()
             variables = state.averaged_variables
             predictor = Predictor(dataclasses.replace(self.card, step=int(state.step)), variables)
             card = predictor.card = self.scoring.calibrated(predictor, self.config.train.labels)
@@ -122,7 +127,10 @@ class Run:
                 log.info("Paused. The same command without train.stop_after finishes the run.")
                 return None
             scored = self.scoring.score_all(predictor, folder if is_leader else None)
-            return cluster.from_leader(lambda: self._conclude(predictor, scored, state, notes))
+            verdict = self.judge.verdict(predictor)
+            return cluster.from_leader(
+                lambda: self._conclude(predictor, scored, verdict, state, notes)
+            )
 
     def finished_results(self) -> dict[str, Any] | None:
         """The stored results, if `train` has nothing to add to the folder."""
@@ -160,12 +168,25 @@ class Run:
 
     def _validate(self, state: TrainState) -> dict[str, float]:
         predictor = Predictor(self.card, state.averaged_variables)
-        return self.scoring.validate(predictor, int(state.step))
+        scalars = self.scoring.validate(predictor, int(state.step))
+        if verdict := self.judge.verdict(predictor):
+            scalars["val/verdict_index"] = verdict.target.index
+            (log.warning if verdict.failed else log.info)("Step %d: %s", state.step, verdict.text)
+        return scalars
+
+    def _guess(self, state: TrainState, indices: list[int]) -> dict[int, Guess]:
+        assert self.pipeline.unlabelled
+        predictor, share = (
+            Predictor(self.card, state.averaged_variables),
+            self.config.self_training.share,
+        )
+        return self.judge.guesses(predictor, self.pipeline.unlabelled, indices, share)
 
     def _conclude(
         self,
         predictor: Predictor,
         scored: dict[str, Scored],
+        verdict: Verdict | None,
         state: TrainState,
         notes: dict[str, Any],
     ) -> dict[str, Any]:
@@ -187,8 +208,14 @@ class Run:
             "warnings": convergence_notes(notes["scalars"]),
             "thresholds": predictor.card.thresholds,
             **self.scoring.results(scored, adapted_on, task.synthetic),
+            "verdict": verdict and verdict.stored,
+            "labelled_target_images": len(task.few),
             "last_scalars": notes["scalars"],
         }
+        if verdict:
+            (log.warning if verdict.failed else log.info)(
+                "Verdict without labels: %s", verdict.text
+            )
         write_json(folder.results, results)
         if config.train.figures:
             self.draw(predictor, state)

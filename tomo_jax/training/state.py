@@ -54,3 +54,9 @@ def split(variables: Variables, frozen_stages: int) -> tuple[Variables, Variable
 def merge(base: Variables, changes: Variables) -> Variables:
     flat = traverse_util.flatten_dict(base) | traverse_util.flatten_dict(changes)
     return traverse_util.unflatten_dict(flat)
+
+
+def replace(base: Variables, changes: Variables) -> Variables:
+    """As `merge`, but without what `base` lacks, such as a stage that the pyramid does not read."""
+    given = traverse_util.flatten_dict(changes)
+    return dict(traverse_util.path_aware_map(given.get, base))

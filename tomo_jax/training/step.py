@@ -12,10 +12,10 @@ import optax
 from tomo_jax.data.pipeline import Batch
 from tomo_jax.runtime.devices import Devices
 from tomo_jax.runtime.memory import release_freed_memory
-from tomo_jax.training.accumulation import Report, accumulated_gradient, gradient
+from tomo_jax.training.accumulation import Losses, Report, accumulated_gradient, gradient
 from tomo_jax.training.objective import Objective, Weights
 from tomo_jax.training.optimizer import update_average
-from tomo_jax.training.state import Learnt, TrainState, Variables, merge, split
+from tomo_jax.training.state import Learnt, TrainState, Variables, merge, replace, split
 
 Scalars = dict[str, Any]
 Step = Callable[[TrainState, Batch], tuple[TrainState, Scalars]]
@@ -36,7 +36,7 @@ class Trainer:
         """The state before the first step, with random variables where none are given."""
         # Threefry's draws take far longer to compile than these.
         variables, terms, memory, _ = self.objective.init(jax.random.key(self.seed, impl="rbg"))
-        detector, frozen = split(merge(variables, pretrained or {}), self.frozen_stages)
+        detector, frozen = split(replace(variables, pretrained or {}), self.frozen_stages)
         optimizer = self.optimizer.init({"detector": detector, "terms": terms})
         zero = jnp.zeros((), jnp.int32)
         learnt = Learnt(detector, terms, memory, optimizer, average=detector)
@@ -60,13 +60,11 @@ class Trainer:
             return Report(result.losses, result.diagnostics, result.memory)
 
         weights: Any = {"detector": old.detector, "terms": old.terms}
-        problem = losses, whole(weights), old.memory, batch
-        if self.accumulation == 1:
-            gradients, result = gradient(*problem)
+        gradient_on = functools.partial(self._gradient, losses, whole(weights), old.memory)
+        if batch.guessed is None or self.objective.sees_target:
+            gradients, result = gradient_on(batch)
         else:
-            detector = self.objective.detector
-            counts = detector.normaliser(batch.images.shape[1:3], batch.boxes, batch.valid)
-            gradients, result = accumulated_gradient(*problem, counts, self.accumulation)
+            gradients, result = _skipping_idle_target(gradient_on, batch)
         loss = sum(result.losses.values(), jnp.zeros(()))
         updates, optimizer = self.optimizer.update(gradients, old.optimizer, weights)
         weights = optax.apply_updates(weights, updates)
@@ -90,6 +88,15 @@ class Trainer:
             "train/learning_rate": self.schedule(made),
             "train/skipped_in_a_row": state.skipped_in_a_row,
         }
+
+    def _gradient(
+        self, losses: Losses, weights: Any, memory: Any, batch: Batch
+    ) -> tuple[Any, Report]:
+        if self.accumulation == 1:
+            return gradient(losses, weights, memory, batch)
+        truth = batch.boxes, batch.labels, batch.valid
+        counts = self.objective.detector.normaliser(batch.images.shape[1:3], *truth)
+        return accumulated_gradient(losses, weights, memory, batch, counts, self.accumulation)
 
     def state_shapes(self) -> TrainState:
         return jax.eval_shape(self.init, None)
@@ -121,3 +128,17 @@ class Trainer:
         compiled = self.sharded_step(devices).lower(state, devices.place(rows)).compile()
         release_freed_memory()
         return lambda state, rows: compiled(state, devices.place(rows))
+
+
+def _skipping_idle_target(
+    gradient_on: Callable[[Batch], tuple[Any, Report]], batch: Batch
+) -> tuple[Any, Report]:
+    """Until it has pseudo-labels, the target adds nothing, and is kept out of the network."""
+
+    def on_source() -> tuple[Any, Report]:
+        gradients, report = gradient_on(batch._replace(guessed=None))
+        idle = {n.replace("detect/", "self_training/"): 0 * x for n, x in report.losses.items()}
+        return gradients, report._replace(losses=report.losses | idle)
+
+    _, _, valid, complete = batch.guessed
+    return jax.lax.cond(valid.any() | complete.any(), lambda: gradient_on(batch), on_source)

@@ -24,8 +24,16 @@ from tomo_jax.errors import UserError
 
 
 def sees_target(config: ConfigDict) -> bool:
-    """Whether target images enter the step. NE only borrows their histograms."""
-    return bool(config.adapt.terms) or any(config[part].enabled for part in PARTS if part != "ne")
+    """Whether target images enter every step.
+
+    NE only borrows their histograms, and self-training takes those that have pseudo-labels.
+    """
+    parts = (part for part in PARTS if part not in ("ne", "self_training"))
+    return bool(config.adapt.terms) or any(config[part].enabled for part in parts)
+
+
+def uses_target(config: ConfigDict) -> bool:
+    return bool(config.adapt.terms) or any(config[part].enabled for part in PARTS)
 
 
 def needs_rehearsal(config: ConfigDict) -> bool:
@@ -36,9 +44,10 @@ def needs_rehearsal(config: ConfigDict) -> bool:
 
 def build_terms(config: ConfigDict, counts: tuple[int, ...]) -> dict[str, nn.Module]:
     data, adapt, tkt, mkt, gm = config.data, config.adapt, config.tkt, config.mkt, config.gm
-    sampler = NodeSampler(len(counts), max(counts), tuple(range(adapt.grid - 2, adapt.grid + 1)))
+    grids = tuple(range(adapt.grid - 2, adapt.grid + 1))
+    sampler = NodeSampler(len(counts), max(counts), grids[-config.model.levels :])
     # GM's graph spans all structures, so it takes fewer nodes from each.
-    coarse_sampler = dataclasses.replace(sampler, grids=sampler.grids[:2])
+    coarse_sampler = dataclasses.replace(sampler, grids=grids[:2])
     matcher = Matcher(
         adapt.epsilon, adapt.iterations, gradient=adapt.gradient, tolerance=adapt.tolerance
     )

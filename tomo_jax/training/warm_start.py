@@ -12,6 +12,7 @@ from tomo_jax.runtime.inputs import local_model
 
 _SHARE_OF_SCHEDULE = 0.4
 _SHARE_OF_RATE = 0.3
+_SHARE_BEFORE_GUESSES = 0.2
 
 
 def earlier_model(weights: str | None) -> ModelCard | None:
@@ -45,6 +46,7 @@ def _shortened(size: str) -> Settings:
         length: round(_SHARE_OF_SCHEDULE * preset[length]),
         "train.learning_rate": _SHARE_OF_RATE * preset["train.learning_rate"],
         "adapt.burn_in": 0.0,
+        "self_training.start": _SHARE_BEFORE_GUESSES,
     }
 
 

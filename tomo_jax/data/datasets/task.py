@@ -31,6 +31,8 @@ class Task:
     """The target images to adapt on."""
     reading: Reading
     synthetic: bool
+    few: list[Record] = dataclasses.field(default_factory=list)
+    """Labelled target images that are learnt beside the source's."""
 
     @classmethod
     def of(cls, data: DataSet, class_map: Mapping[str, str]) -> "Task":
@@ -69,7 +71,12 @@ class Task:
             for role, domain in (("source", self.source), ("target", self.target))
             if any(shared_between_splits(domain))
         ]
-        return list(dict.fromkeys([*self.source.notes, *self.target.notes, *leaks]))
+        few = [
+            f"The labels of {len(self.few)} target images were learnt, so this is not "
+            "unsupervised adaptation."
+        ]
+        notes = *self.source.notes, *self.target.notes, *leaks, *(few if self.few else ())
+        return list(dict.fromkeys(notes))
 
     def training_records(self, role: str) -> list[Record]:
         domain = self.source if role == "source" else self.target

@@ -6,8 +6,9 @@ from tomo_jax.models.backbones.resnet import ResNet
 from tomo_jax.models.backbones.vgg import VGG16
 
 
-def build_backbone(name: str, remat: bool = False) -> nn.Module:
-    return VGG16() if name == "vgg16" else ResNet(name, remat)
+def build_backbone(name: str, remat: bool = False, stages: int = 4) -> nn.Module:
+    """With at most `stages` stages."""
+    return VGG16(stages) if name == "vgg16" else ResNet(name, remat, stages)
 
 
 def stage_of(module: str) -> int:

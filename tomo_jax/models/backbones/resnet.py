@@ -38,10 +38,11 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Maps normalised images to the four stages' features, at strides 4, 8, 16 and 32."""
+    """Maps normalised images to the stages' features, at strides 4, 8, 16 and 32."""
 
     variant: str
     remat: bool = False
+    stages: int = 4
 
     @nn.compact
     def __call__(self, images: Array) -> list[Array]:
@@ -50,7 +51,7 @@ class ResNet(nn.Module):
         branch_scale = sum(blocks) ** -0.5
         x = rectified_max_pool(ConvFrozenNorm(64, 7, 2, name="stem")(images))
         stages = []
-        for stage, count in enumerate(blocks):
+        for stage, count in enumerate(blocks[: self.stages]):
             for block in range(count):
                 x = recomputed(Block, self.remat)(
                     width=64 * 2**stage,

@@ -16,12 +16,14 @@ BLOCKS = {
 
 
 class VGG16(nn.Module):
-    """Maps normalised images to the four stages' features, at strides 4, 8, 16 and 32."""
+    """Maps normalised images to the stages' features, at strides 4, 8, 16 and 32."""
+
+    stages: int = 4
 
     @nn.compact
     def __call__(self, images: Array) -> list[Array]:
         x, blocks = images, []
-        for block, widths in BLOCKS.items():
+        for block, widths in list(BLOCKS.items())[: self.stages + 1]:
             for number, width in enumerate(widths):
                 name = f"{block}_conv{number}"
                 x = relu(Conv(width, kernel_init=nn.initializers.he_uniform(), name=name)(x))

@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tomo_jax.models.cells import Cells
 from tomo_jax.ops.boxes import area, centre, side_distances
 
 BACKGROUND = -1
-_CENTRE_RADIUS = 1.5  # strides
+CENTRE_RADIUS = 1.5  # strides
 
 
 def assign(
@@ -17,8 +18,7 @@ def assign(
     """The index of the box that each cell of one image learns, or `BACKGROUND`.
 
     A cell may learn a box that it lies inside, near the centre, if its distance to the farthest
-    side suits its level: between reach / 2 and `reach` strides, open-ended on the finest and the
-    coarsest level. The smallest such box wins. A box left with no cell takes the nearest.
+    side suits its level. The smallest such box wins. A box left with no cell takes the nearest.
     """
     points, strides = cells.centres[None], cells.strides[None]
     distances = side_distances(jnp.asarray(points), boxes[:, None])
@@ -27,9 +27,8 @@ def assign(
     eligible = (
         valid[:, None]
         & (distances.min(-1) > 0)
-        & (offset.max(-1) < _CENTRE_RADIUS)
-        & ((extent > reach / 2) | (strides == strides.min()))
-        & ((extent <= reach) | (strides == strides.max()))
+        & (offset.max(-1) < CENTRE_RADIUS)
+        & suits_level(extent, strides, reach)
     )
     smallest = jnp.argmin(jnp.where(eligible, area(boxes)[:, None], jnp.inf), axis=0)
     owners = jnp.where(eligible.any(0), smallest, BACKGROUND)
@@ -39,6 +38,12 @@ def assign(
     tier = jnp.select([won, eligible, strides == strides.min()], [0, 1, 2], 3)
     remoteness = offset.sum(-1)
     return _reserve_one_cell_each(owners, tier + remoteness / (1 + remoteness), valid)
+
+
+def suits_level(extent: Array, strides: np.ndarray, reach: float) -> Array:
+    """`extent` is in strides. The finest and the coarsest level are open-ended."""
+    large_enough = (extent > reach / 2) | (strides == strides.min())
+    return large_enough & ((extent <= reach) | (strides == strides.max()))
 
 
 def _reserve_one_cell_each(owners: Array, costs: Array, valid: Array) -> Array:

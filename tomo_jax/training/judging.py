@@ -1,0 +1,91 @@
+"""Looks at the target without its labels: for the verdict, and for self-training's guesses."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from tomo_jax.anatomy.consensus import Consensus
+from tomo_jax.anatomy.guesses import sure_guesses
+from tomo_jax.anatomy.verdict import Verdict, signs_of
+from tomo_jax.data.datasets.task import Task
+from tomo_jax.data.histogram import histogram
+from tomo_jax.data.loading import ImageSet, decode
+from tomo_jax.data.pipeline import Guess
+from tomo_jax.data.records import Record, staggered
+from tomo_jax.data.threads import or_fault
+from tomo_jax.errors import UserError
+from tomo_jax.inference.predictor import Predictor
+from tomo_jax.inference.stored_model import ModelCard, ReferenceHistogram
+from tomo_jax.inference.views import ImageAt, consensus_on
+
+_SAMPLE = {"source": 64, "target": 128}
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """All hosts must call its methods."""
+
+    task: Task
+    card: ModelCard
+    learnt_domain: str
+    """It stands for the source."""
+    black_level: int
+
+    def verdict(self, predictor: Predictor) -> Verdict | None:
+        """None if there is no target image."""
+        if not all(self._samples.values()):
+            return None
+        assert self.card.layout
+        source, target = (
+            self._look(predictor, images.__getitem__, len(images), "Judging")
+            for images in self._samples.values()
+        )
+        return Verdict(*(signs_of(x, self._rates, self.card.layout) for x in (source, target)))
+
+    def guesses(
+        self, predictor: Predictor, images: ImageSet, indices: Sequence[int], share: float
+    ) -> dict[int, Guess]:
+        """By index. None at all from a model that has failed, which would learn to be sure."""
+        if (verdict := self.verdict(predictor)) and verdict.failed:
+            log.warning("Self-training has no pseudo-labels: the verdict is `%s`.", verdict.grade)
+            return {}
+        found = self._look(predictor, lambda i: images[indices[i]].image, len(indices), "Labelling")
+        guesses = sure_guesses(found, self._rates, share)
+        boxes = sum(len(guess.boxes) for guess in guesses)
+        log.info("Self-training has %d pseudo-labels in %d target images.", boxes, len(guesses))
+        return dict(zip(indices, guesses, strict=True))
+
+    def _look(self, predictor: Predictor, image_at: ImageAt, count: int, title: str) -> Consensus:
+        counts = [*map(len, self._rates)]
+        return consensus_on(predictor, image_at, count, counts, self._learnt_tones, title)
+
+    @property
+    def _rates(self) -> list[list[float]]:
+        return [self.card.rates[name] for name in self.card.classes]
+
+    @functools.cached_property
+    def _learnt_tones(self) -> ReferenceHistogram:
+        counts = np.sum([*map(histogram, self._samples["source"])], axis=0)
+        return ReferenceHistogram((counts / counts.sum()).tolist(), self.black_level)
+
+    @functools.cached_property
+    def _samples(self) -> dict[str, list[np.ndarray]]:
+        def scaled(record: Record) -> np.ndarray:
+            return self.card.sizing.scale(decode(record).image)[0]
+
+        source = getattr(self.task, self.learnt_domain)
+        sets = {"source": source.splits.get("val") or source.labelled("train")}
+        sets["target"] = self.task.unlabelled
+        # Under `source_only` nothing has read the target yet, and an image may be damaged.
+        return {
+            role: [
+                image
+                for image in map(or_fault(scaled), staggered(records, _SAMPLE[role]))
+                if not isinstance(image, UserError)
+            ]
+            for role, records in sets.items()
+        }
