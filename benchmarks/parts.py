@@ -5,6 +5,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from tomo_jax.config import new_config
+from tomo_jax.config.presets import OUR_DETECTOR, SIZES
+
+_PAPERS_AUGMENTATION = {
+    key: SIZES["paper"].get(key, 0.0) for key in OUR_DETECTOR if key.startswith("augment.")
+}
 
 
 def get_config() -> ConfigDict:
@@ -13,12 +18,21 @@ def get_config() -> ConfigDict:
 
 def get_methods() -> dict[str, dict[str, Any]]:
     return {
+        "plain": _PAPERS_AUGMENTATION,
         "ne": {"ne.enabled": True},
-        "ne+tkt": {"ne.enabled": True, "tkt.enabled": True},
-        "tomo_faster_rcnn": {"method": "tomo", "model.head": "faster_rcnn"},
+        "plus_no_ne": _plus({"ne.enabled": False}),
+        "plus_no_hiding": _plus({"self_training.hide": 0.0}),
+        "plus_all_boxes": _plus({"self_training.share": 1.0}),
+        "plus_tkt_mkt": _plus({"tkt.enabled": True, "mkt.enabled": True}),
+        "plus_faster_rcnn": _plus({"model.head": "faster_rcnn"}),
+        "plus_10_labels": _plus({"few.count": 10}),
         "tomo_unbalanced": _tomo_with("unbalanced"),
         "tomo_fused": _tomo_with("fused_gromov_wasserstein"),
     }
+
+
+def _plus(keys: dict[str, Any]) -> dict[str, Any]:
+    return {"method": "tomo_plus", **keys}
 
 
 def _tomo_with(problem: str) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class Scans:
 
     def settings(self, changes=None):
         paths = {"data.source": str(self.source), "data.target": str(self.target)}
-        return TINY | paths | (changes or {})
+        return TINY | {"method": "tomo"} | paths | (changes or {})
 
     def train_arguments(self, changes=None):
         flags = [f"--config.{key}={value}" for key, value in self.settings(changes).items()]

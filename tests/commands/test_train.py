@@ -112,6 +112,7 @@ def test_the_targets_labels_change_no_weight(finished, scans, tmp_path, capsys, 
     assert_same_weights(tmp_path / "run", finished[0])
     assert str(tmp_path / "run/checkpoints/20") in capsys.readouterr().err
     assert (results_of(tmp_path / "run")["target"] is None) == (damage is delete)
+    assert results_of(tmp_path / "run")["verdict"] == results_of(finished[0])["verdict"]
 
 
 @pytest.mark.slow

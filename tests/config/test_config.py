@@ -4,7 +4,7 @@ import pytest
 
 from scans import REPOSITORY
 from tomo_jax.config.keys import KEYS
-from tomo_jax.config.presets import METHODS, SIZES
+from tomo_jax.config.presets import METHODS, OUR_DETECTOR, SIZES
 from tomo_jax.config.resolution import resolve
 from tomo_jax.config.settings import checked, read_settings
 from tomo_jax.errors import UserError
@@ -22,7 +22,7 @@ def test_presets_fill_every_key_with_an_allowed_value(size, method):
     unset = {name for name, value in resolved.items() if value is None}
     length = "train.steps" if size == "paper" else "train.epochs"
     optional = {"data.max_frames", "data.blank_masks", "train.validate_every", "train.stop_after"}
-    assert unset == {"data.root", "data.window", length, *optional}
+    assert unset == {"data.root", "data.window", "few.labels", "few.count", length, *optional}
     assert all(checked(name, resolved[name]) == resolved[name] for name in KEYS.keys() - unset)
 
 
@@ -30,6 +30,14 @@ def test_the_default_size_follows_the_data_and_the_device():
     assert values("heart", on_cpu=False)["size"] == values("custom")["size"] == "small"
     assert values("head", {"data.root": "x"})["size"] == "paper"
     assert values("custom", on_cpu=False)["size"] == "paper"
+
+
+def test_own_scans_get_our_recipe_and_the_papers_data_the_papers():
+    own, papers = values("custom", on_cpu=False), values("head", {"data.root": "x"})
+    assert (own["method"], papers["method"]) == ("tomo_plus", "tomo")
+    for key in OUR_DETECTOR.keys() - {"augment.erase"}:
+        assert own[key] and values("head")[key] and not papers[key]
+    assert (papers["train.optimizer"], papers["train.decay_from"]) == ("sgd", 0)
 
 
 def test_a_key_wins_over_the_file_and_the_presets():

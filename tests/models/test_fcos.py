@@ -141,7 +141,7 @@ def test_the_pyramid_agrees_with_torchvision():
     stages = [torch.randn(1, c, 20 // s, 12 // s) for c, s in ((4, 1), (6, 2), (10, 4))]
     expected = theirs(collections.OrderedDict(zip("abc", stages, strict=True)))
     inputs = [stage.permute(0, 2, 3, 1).numpy() for stage in stages]
-    ours = jax.jit(FPN(8, 5).apply)({"params": weights}, inputs)
+    ours = jax.jit(FPN(8, 5).apply)({"params": weights}, [None, *inputs])
     assert list(ours) == [8, 16, 32, 64, 128]
     for level, wanted in zip(ours.values(), expected.values(), strict=True):
         np.testing.assert_allclose(level, wanted.detach().permute(0, 2, 3, 1), atol=1e-5)

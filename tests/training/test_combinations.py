@@ -14,7 +14,7 @@ from tomo_jax.training.objective import Weights
 from tomo_jax.training.state import merge
 
 HEADS = {
-    "fcos": {"class", "box", "centreness"},
+    "fcos": {"class", "box"},
     "faster_rcnn": {"class", "box", "objectness", "proposal"},
 }
 BACKBONES = ("resnet18", "resnet50", "resnet101", "resnet152", "vgg16")
@@ -52,7 +52,7 @@ def test_the_step_has_the_methods_losses_and_lowers_for_tpu_and_cuda(
     traced = jax.jit(trainer.step).trace(state, batch)
     after, scalars = traced.out_info
     assert "callback" not in traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
-    parts = TERMS | {"teacher": HEADS[head] & {"class", "objectness"}}
+    parts = TERMS | {"teacher": HEADS[head] & {"class", "objectness"}, "self_training": HEADS[head]}
     on = {"detect": HEADS[head]} | {p: parts[p] for p in parts if METHODS[method][f"{p}.enabled"]}
     assert {name.partition("/")[0] for name in scalars} - {"loss", "train", "target"} == on.keys()
     assert {f"{part}/{loss}" for part in on for loss in on[part]} <= scalars.keys()

@@ -9,6 +9,7 @@ from tomo_jax.anatomy.layout import Layout
 from tomo_jax.evaluation.detections import Detections
 
 _CLEAR_MARGIN = 0.4  # of the threshold
+_WORTH_NAMING = 0.3
 
 
 class Review(NamedTuple):
@@ -31,12 +32,12 @@ def review(
         scores = found.scores[[other == name for other in found.names]]
         usual = len(rates.get(name, [1]))
         nearness = 1 - np.abs(scores[:usual] / max(threshold, 1e-6) - 1) / _CLEAR_MARGIN
-        doubts[f"{name} near its threshold"] = float(np.maximum(nearness, 0).sum())
+        doubts[f"{name} near its threshold"] = float(np.maximum(nearness, 0).sum()) / 2
         if rates:
             doubts[f"{name} too often"] = max(shown.names.count(name) - usual, 0)
     if layout:
         odd = layout.misplaced(shown.boxes, [classes.index(name) for name in shown.names])
         doubts |= {f"{name} out of place": 1 for name in shown.select(odd).names}
     worst_first = sorted(doubts, key=lambda reason: -doubts[reason])
-    reasons = (reason for reason in worst_first if doubts[reason] >= 0.5)
+    reasons = (reason for reason in worst_first if doubts[reason] >= _WORTH_NAMING)
     return Review(round(sum(doubts.values()), 3), tuple(reasons))

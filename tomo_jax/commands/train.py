@@ -13,11 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tomo_jax.config.keys import KEYS
+    from tomo_jax.config.resolution import method_in
     from tomo_jax.config.settings import read_settings
 
     settings = read_settings(arguments.config, arguments.overrides)
-    method = settings.get("method", KEYS["method"].default)
+    method = method_in(settings)
     workdir = mirror(arguments.workdir or f"runs/{Path(arguments.config).stem}-{method}")
 
     # Imported only now, so that a mistake in the config is reported at once.

@@ -102,7 +102,8 @@ ADAPTATION_KEYS: dict[str, Key] = {
 
     "self_training.enabled": Key(SWITCH, False, "The model labels the target, and learns that."),
     "self_training.start": Key(SHARE, 0.6, "The share of the run after which it does."),
-    "self_training.share": Key(SHARE, 0.5, "The most trusted share of the expected boxes is kept."),
+    "self_training.share": Key(SHARE, 0.4, "The most trusted share of the expected boxes is kept."),
+    "self_training.hide": Key(SHARE, 0.5, "The chance that one of them is covered and unlabelled."),
 
     "few.labels": Key(PATH, None, "Labelled target images, to learn as well.", local=True),
     "few.count": Key(whole(1), None, "Learn so many of them, or of the target's train split."),

@@ -10,6 +10,7 @@ import grain
 import numpy as np
 
 from tomo_jax.data.augmentation import Augmentation
+from tomo_jax.data.hiding import hide_one
 from tomo_jax.data.histogram import histogram, match_histogram
 from tomo_jax.data.loading import ImageSet
 from tomo_jax.data.records import Labels
@@ -81,6 +82,8 @@ class Pipeline:
     """Labelled target images, which take every fourth place among the labelled ones."""
     guess_slots: int = 0
     """The most boxes in a `Guess`; zero without self-training."""
+    hiding: float = 0.0
+    """The chance that one of an image's pseudo-labelled structures is covered up."""
     guesses: Mapping[int, Guess] = dataclasses.field(default_factory=dict)
     """By index in `unlabelled`."""
 
@@ -141,6 +144,9 @@ class Pipeline:
         boxes, class_ids, complete = guess or Guess([], [], [False] * len(self.classes))
         names = tuple(self.classes[class_id] for class_id in class_ids)
         labels = Labels(np.array(boxes, np.float32).reshape(-1, 4), names)
+        if names and rng.random() < self.hiding:
+            image, labels, spoilt = hide_one(image, labels, rng)
+            complete = [c and n not in spoilt for c, n in zip(complete, self.classes, strict=True)]
         strong = weak = guessed = None
         if self.yields_weak_view:
             # A copy of the generator draws the same placement.

@@ -5,6 +5,7 @@ from importlib import resources
 from typing import Any
 
 from tomo_jax.config.keys import KEYS
+from tomo_jax.config.resolution import method_in
 from tomo_jax.config.settings import Settings, read_settings
 
 _QUOTED = (
@@ -33,7 +34,7 @@ def published_for(values: Settings, study: str | None) -> dict[str, Any] | None:
     table = tomllib.loads(text).get(data, {}).get(direction, {}).get(study or "main")
     if not table or values["data.class_map"]:
         return None
-    own_method = read_settings(task, {}).get("method", KEYS["method"].default)
+    own_method = method_in(read_settings(task, {}))
     if study == "architectures" and values["method"] != own_method:
         return None
     columns = table["columns"]

@@ -68,6 +68,7 @@ def build_pipeline(config: ConfigDict, task: Task) -> Pipeline:
         seed=config.seed,
         few=load(task.few) if task.few else None,
         guess_slots=sum(counts) if config.self_training.enabled else 0,
+        hiding=config.self_training.hide,
     )
 
 

@@ -19,7 +19,7 @@ def learning_rate_schedule(
     """A linear rise over the share `warmup` of the run, the peak, and then a cosine decay."""
     warmup_steps = min(round(warmup * steps), steps - 1)
     held_until = min(max(round(decay_from * steps), warmup_steps), steps - 1)
-    rise = optax.linear_schedule(peak / (warmup_steps + 1), peak, warmup_steps)
+    rise = optax.linear_schedule(peak / (warmup_steps + 1), peak, max(warmup_steps, 1))
     decay = optax.cosine_decay_schedule(peak, steps - held_until, _FINAL_RATE_SHARE)
     return optax.join_schedules([rise, decay], [held_until])
 

@@ -22,6 +22,8 @@ class PhantomImage:
     anatomy: str
     scanner: str
     seed: int
+    without: str | None = None
+    """A class that is neither painted nor boxed."""
 
     def __post_init__(self) -> None:
         if self.anatomy not in CLASSES:
@@ -33,7 +35,9 @@ class PhantomImage:
 
     @property
     def place(self) -> str:
-        return f"{self.anatomy}/{self.scanner}/{self.seed}"
+        return f"{self.anatomy}/{self.scanner}/{self.seed}" + (
+            f"-{self.without}" if self.without else ""
+        )
 
     def structures(self) -> tuple[np.ndarray, tuple[str, ...]]:
         """Float32 [n, 4] xyxy boxes in pixels, and their class names. Nothing is rendered."""
@@ -63,4 +67,5 @@ class PhantomImage:
         return np.random.default_rng([domain, self.seed])
 
     def _fetus(self, rng: np.random.Generator) -> list[Part]:
-        return scene.place(_SAMPLERS[self.anatomy](rng), SCANNERS[self.scanner].zoom, rng)
+        parts = scene.place(_SAMPLERS[self.anatomy](rng), SCANNERS[self.scanner].zoom, rng)
+        return [piece for piece in parts if not self.without or piece.label != self.without]
