@@ -104,10 +104,11 @@ def _build(model: ConfigDict, classes: int) -> Any:
     if model.frozen_stages:
         for frozen in (resnet.conv1, *stages[: model.frozen_stages]):
             frozen.requires_grad_(False)
+    read = (2, 3, 4)[: model.levels]
     backbone = BackboneWithFPN(
         resnet,
-        {f"layer{stage}": str(stage) for stage in (2, 3, 4)},
-        [resnet.inplanes // 4, resnet.inplanes // 2, resnet.inplanes],
+        {f"layer{stage}": str(stage) for stage in read},
+        [resnet.inplanes >> (4 - stage) for stage in read],
         model.channels,
         LastLevelP6P7(model.channels, model.channels) if model.levels > 3 else None,
     )

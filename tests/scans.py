@@ -84,7 +84,8 @@ class Scans:
 
     def settings(self, changes=None):
         paths = {"data.source": str(self.source), "data.target": str(self.target)}
-        return TINY | {"method": "tomo"} | paths | (changes or {})
+        settings = TINY | {"method": "tomo"} | paths | (changes or {})
+        return {key: value for key, value in settings.items() if value is not None}
 
     def train_arguments(self, changes=None):
         flags = [f"--config.{key}={value}" for key, value in self.settings(changes).items()]

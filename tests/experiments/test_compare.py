@@ -17,6 +17,8 @@ from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.run import Run
 from tomo_jax.training.step import Trainer
 
+ANY_METHOD = {"method": None}
+
 
 def found_in(count, classes=("a",), images=20):
     """One box of each class an image, found in the first `count` images."""
@@ -90,7 +92,7 @@ def test_published_figures_stand_beside_the_papers_data_alone(untrained, scans, 
 
     for name, arguments in {
         "val": [*heart, "--split=val"],
-        "own": scans.train_arguments(),
+        "own": scans.train_arguments(ANY_METHOD),
         "other classes": [*heart, "--config.data.class_map=SP:"],
     }.items():
         assert compare(tmp_path / name, *arguments, "--study=main", "--seeds=1") == 0
@@ -144,12 +146,12 @@ def test_what_cannot_finish_is_refused_before_any_training(
 ):
     monkeypatch.setattr(Run, "train", lambda _: pytest.fail("trained"))
     (scans.target / gone).unlink()
-    assert compare(tmp_path / "out", *scans.train_arguments(), *arguments) == 1
+    assert compare(tmp_path / "out", *scans.train_arguments(ANY_METHOD), *arguments) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
 def test_runs_that_other_devices_gave_another_batch_are_not_paired(scans, tmp_path, capsys):
-    settings = {k: v for k, v in scans.settings().items() if k != "train.batch_size"}
+    settings = {k: v for k, v in scans.settings(ANY_METHOD).items() if k != "train.batch_size"}
     run = Run.prepare(settings, folder := RunFolder(tmp_path / "runs/source-target/tomo/0"))
     run.description["config"]["train.batch_size"] = 16
     folder.write_description(run.description)
@@ -161,7 +163,10 @@ def test_runs_that_other_devices_gave_another_batch_are_not_paired(scans, tmp_pa
 @pytest.mark.slow
 def test_a_comparison_resumes_and_keeps_names_private(scans, tmp_path, monkeypatch, capsys):
     workdir = tmp_path / "out"
-    arguments = [*scans.train_arguments({"train.steps": 4, "train.figures": True}), "--seeds=1"]
+    arguments = [
+        *scans.train_arguments(ANY_METHOD | {"train.steps": 4, "train.figures": True}),
+        "--seeds=1",
+    ]
     assert compare(workdir, *arguments, "--methods=oracle,source_only", "--part=2/2") == 0
     assert [p.name for p in (*workdir.iterdir(), *workdir.glob("runs/*/*"))] == [
         "runs",
@@ -196,7 +201,7 @@ def test_a_comparison_resumes_and_keeps_names_private(scans, tmp_path, monkeypat
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_the_cost_study_counts_what_each_part_adds(scans, tmp_path):
-    assert compare(tmp_path, *scans.train_arguments(), "--study=cost") == 0
+    assert compare(tmp_path, *scans.train_arguments(ANY_METHOD), "--study=cost") == 0
     rows = document_in(tmp_path)["directions"][0]["methods"]
     for key in ("parameters", "flops"):
         plain, tkt, both, tomo = (row[key] for row in rows.values())

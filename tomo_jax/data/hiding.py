@@ -22,7 +22,7 @@ def hide_one(
     size = image.shape[1::-1]
     shift = _shift_to_plain_tissue(box, labels.boxes, size, rng)
     cover = cv2.warpAffine(image, np.column_stack([np.eye(2), -shift]), size)
-    mask = np.zeros(image.shape[:2], np.float32)
+    mask: np.ndarray = np.zeros(image.shape[:2], np.float32)
     left, top, right, bottom = np.maximum(box + np.array([-1, -1, 2, 2]) * _FEATHER, 0).astype(int)
     mask[top:bottom, left:right] = 1
     mask = cv2.GaussianBlur(mask, (0, 0), _FEATHER)
