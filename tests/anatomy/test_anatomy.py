@@ -97,9 +97,9 @@ def test_a_rate_makes_no_box_and_hides_none():
     assert all(guess.complete[0] == bool(guess.boxes) for guess in everywhere)
 
 
-def test_one_of_a_pair_leaves_its_class_open():
+def test_a_half_found_pair_and_a_class_that_the_source_lacks_stay_open():
     guesses = sure_guesses(agreed([[0.9, 0.1]] * 4), [[1.0, 1.0], []], share=1.0)
-    assert guesses[0].class_ids == [0] and guesses[0].complete == [False, True]
+    assert guesses[0].class_ids == [0] and guesses[0].complete == [False, False]
 
 
 def signs(present, absent=0.05, images=40):

@@ -14,6 +14,7 @@ import tomo_jax
 from building import config_for, pipeline_for, same
 from scans import HEIGHT, PATIENT, WIDTH, Scans, edit_json, run_main, weights_of
 from tomo_jax.errors import UserError
+from tomo_jax.experiments.studies import plan_comparison
 from tomo_jax.training.assembly import build_task
 
 PLUS = {"method": "tomo_plus", "train.steps": 150, "train.checkpoint_every": 1000}
@@ -80,6 +81,7 @@ def test_ten_images_of_something_else_are_a_collapse(scans, tmp_path, capsys, dr
     results = train(scans, tmp_path / "run")
     assert results["verdict"]["grade"] == "collapsed" and results["source"]["ap50"] > 90
     assert results["last_scalars"]["self_training/class"] == 0 == results["skipped_steps"]
+    assert "no pseudo-labels" in results["warnings"][0]
     log = capsys.readouterr().err
     assert "no pseudo-labels" in log and "has collapsed on the target" in log
     assert all(np.isfinite(array).all() for array in weights_of(tmp_path / "run").values())
@@ -133,7 +135,17 @@ def test_a_patient_whose_labels_are_learnt_is_not_scored(scans, tmp_path):
     assert len(task.few) == 1 and "not unsupervised" in task.notes[-1]
 
 
+def test_a_baseline_learns_no_target_label():
+    keys = {"few.count": "5", "data.source": "a", "data.target": "b"}
+    methods = ["source_only", "tomo_plus", "oracle"]
+    plan = plan_comparison("custom", keys, study=None, methods=methods, seeds=1, split="val")
+    assert [v.get("few.count") for v in plan.directions[0].variants.values()] == [None, 5, None]
+
+
 def test_bad_few_labels_are_named(scans, tmp_path):
+    for count, status in ((12, 0), (13, 1)):
+        arguments = scans.train_arguments({"few.count": count})
+        assert run_main("check", *arguments, f"--output={tmp_path / 'check'}") == status
     with pytest.raises(UserError, match=r"few\.count is 13, but .* has 12"):
         build_task(config_for(scans, {"few.count": 13}))
     own = shutil.copytree(scans.target, tmp_path / "copy")

@@ -40,6 +40,13 @@ def test_own_scans_get_our_recipe_and_the_papers_data_the_papers():
     assert (papers["train.optimizer"], papers["train.decay_from"]) == ("sgd", 0)
 
 
+def test_each_optimiser_has_its_own_rate():
+    rates = [
+        values("custom", {"train.optimizer": o})["train.learning_rate"] for o in ("muon", "sgd")
+    ]
+    assert rates == [7e-3, 1e-3]
+
+
 def test_a_key_wins_over_the_file_and_the_presets():
     overrides = {"data.flip": "False", "method": "source_only", "ne.enabled": "true"}
     resolved = values(str(REPOSITORY / "configs/heart.py"), overrides | {"train.epochs": "3"})

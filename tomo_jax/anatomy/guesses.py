@@ -25,7 +25,7 @@ def sure_guesses(found: Consensus, rates: Sequence[Sequence[float]], share: floa
     present = (place < share * slot_rates) & (trust > _LEAST_TRUST)
     absent = (1 - place < _SURE_ABSENCES * (1 - slot_rates)) & (trust <= _LEAST_TRUST)
     in_class = class_ids[:, None] == np.arange(len(rates))
-    complete = ~(~(present | absent) @ in_class)
+    complete = ~(~(present | absent) @ in_class) & in_class.any(0)
     return [
         Guess(boxes[kept].round(2).tolist(), class_ids[kept].tolist(), known.tolist())
         for boxes, kept, known in zip(found.boxes, present, complete, strict=True)

@@ -33,7 +33,7 @@ def review(
         usual = len(rates.get(name, [1]))
         nearness = 1 - np.abs(scores[:usual] / max(threshold, 1e-6) - 1) / _CLEAR_MARGIN
         doubts[f"{name} near its threshold"] = float(np.maximum(nearness, 0).sum()) / 2
-        if rates:
+        if rates.get(name):
             doubts[f"{name} too often"] = max(shown.names.count(name) - usual, 0)
     if layout:
         odd = layout.misplaced(shown.boxes, [classes.index(name) for name in shown.names])

@@ -128,7 +128,7 @@ KEYS: dict[str, Key] = {
     "train.batch_size": Key(whole(1), None, "Labelled images a step, over all devices."),
     "train.optimizer": Key(
         one_of("muon", "adamw", "sgd"), None, "Muon, AdamW, or SGD with momentum 0.9."),
-    "train.learning_rate": Key(POSITIVE, None, "The peak rate; a cosine decay follows."),
+    "train.learning_rate": Key(POSITIVE, None, "The peak rate. Unset: 0.007 for Muon, else 0.001."),
     "train.warmup": Key(SHARE, 0.05, "The share of the run over which the rate rises."),
     "train.decay_from": Key(SHARE, 0.0, "The share of the run before which it does not decay."),
     "train.weight_decay": Key(NOT_NEGATIVE, None, "Decay of kernels; not of biases or norms."),

@@ -45,6 +45,8 @@ TASKS: dict[str, dict[str, Any]] = {
 }
 """How each data set's files are read."""
 
+LEARNING_RATES = {"muon": 7e-3, "adamw": 1e-3, "sgd": 1e-3}
+
 OUR_DETECTOR: dict[str, Any] = {
     "augment.scale": 0.25,
     "augment.shift": 0.1,
@@ -75,7 +77,6 @@ _SMALL: dict[str, Any] = OUR_DETECTOR | {
     "train.steps": 1000,
     "train.batch_size": 8,
     "train.optimizer": "muon",
-    "train.learning_rate": 7e-3,
     "train.decay_from": 0.5,
     "train.weight_decay": 0.05,
     "adapt.grid": 3,
@@ -103,7 +104,6 @@ SIZES: dict[str, dict[str, Any]] = {
         "train.epochs": 100,
         "train.batch_size": 6,
         "train.optimizer": "sgd",
-        "train.learning_rate": 1e-3,
         "train.weight_decay": 1e-4,
         "adapt.grid": 4,
         "ne.probability": 1.0,

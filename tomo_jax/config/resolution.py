@@ -4,7 +4,7 @@ import math
 import os
 
 from tomo_jax.config.keys import KEYS
-from tomo_jax.config.presets import METHODS, OUR_DETECTOR, SIZES, TASKS
+from tomo_jax.config.presets import LEARNING_RATES, METHODS, OUR_DETECTOR, SIZES, TASKS
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 
@@ -27,6 +27,7 @@ def resolve(
     size = values["size"] or inherited.get("size") or default_size
     presets = {"size": size, **SIZES[size], **TASKS[values["data.task"]]}
     presets |= OUR_DETECTOR if own_scans else {}
+    presets["train.learning_rate"] = LEARNING_RATES[(presets | settings)["train.optimizer"]]
     # A method of the user's own comes with all of its switches set.
     presets |= METHODS.get(values["method"], {})
     parts = devices * values["train.accumulation"]

@@ -91,6 +91,7 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
         raise UserError("A comparison needs finished runs. Leave out train.stop_after.")
     _require_one_set(variants)
     batches: dict[str, int] = {}
+    optimizers: dict[str, str] = {}
     for (variant, settings), seed in itertools.product(variants.items(), plan.seeds):
         folder = run_folder(workdir, direction, variant, seed)
         values, _ = checked_values(settings | {"seed": seed}, folder, Devices.all())
@@ -103,6 +104,15 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
                 f"On these devices the runs would have batches of {batches[values['size']]} and "
                 f"{batch}. Set --config.train.batch_size to that of the runs in {workdir}."
             )
+        optimizer = values["train.optimizer"]
+        if (
+            "train.optimizer" not in settings
+            and optimizers.setdefault(values["size"], optimizer) != optimizer
+        ):
+            raise UserError(
+                f"{workdir} holds runs with another release's detector, which new runs would not "
+                "share. Choose another --workdir to compare further methods or seeds."
+            )
     run = _prepared(direction, next(iter(variants)), plan.seeds[0], workdir)
     task, config = run.task, run.config
     if plan.study != "cost":
@@ -112,7 +122,14 @@ def _check(plan: Plan, direction: Direction, workdir: Path) -> tuple[dict[str, A
             task.target.labelled("train")
 
     notes = ["The images are synthetic."] if task.synthetic else task.notes
-    if few := [name for name, keys in variants.items() if {"few.labels", "few.count"} & {*keys}]:
+    few = [name for name, keys in variants.items() if {"few.labels", "few.count"} & {*keys}]
+    for name in variants if few else ():
+        if (
+            _prepared(direction, name, plan.seeds[0], workdir).scoring.fingerprints
+            != run.scoring.fingerprints
+        ):
+            raise UserError("few.labels holds scored patients, so the scores cannot be paired.")
+    if few:
         notes.append(f"Not unsupervised, since a few target labels were learnt: {', '.join(few)}.")
     if plan.study != "cost" and run.scoring.overlaps(f"target_{plan.split}", task.unlabelled):
         notes.append(
@@ -161,8 +178,6 @@ def _scores(plan: Plan, direction: Direction, workdir: Path) -> dict[str, Any]:
         file = run_folder(workdir, direction, variant, seed).matches(f"target_{plan.split}")
         matches = cluster.from_leader(functools.partial(read_arrays, file, Matches))
         outcomes[variant].append(Outcome(scores["target"], scores["source"], matches))
-    if len({each.matches.true_counts.tobytes() for runs in outcomes.values() for each in runs}) > 1:
-        raise UserError("few.labels holds scored images, so the methods' scores cannot be paired.")
     return summarise(outcomes)
 
 

@@ -61,8 +61,10 @@ def plan_comparison(
 
     def settings_of(keys: Settings) -> Settings:
         # A baseline stays one, whichever switches the config sets for the other methods.
-        fixed = METHODS[keys["method"]] if keys.get("method") in (BASELINE, ORACLE) else {}
-        return read_settings(config, {**overrides, **fixed, **keys})
+        if keys.get("method") not in (BASELINE, ORACLE):
+            return read_settings(config, {**overrides, **keys})
+        settings = read_settings(config, {**overrides, **METHODS[keys["method"]], **keys})
+        return {key: value for key, value in settings.items() if not key.startswith("few.")}
 
     variants = {name: settings_of(keys) for name, keys in rows.items()}
     own = base.get("data.task", KEYS["data.task"].default) == "custom"

@@ -13,12 +13,13 @@ import numpy as np
 from tomo_jax.config.settings import Settings
 from tomo_jax.data.datasets.catalogue import load_data_set
 from tomo_jax.data.datasets.domain import UNSPLIT, DataSet, Domain
+from tomo_jax.data.datasets.few_labels import with_few_labels
 from tomo_jax.data.datasets.splits import shared_between_splits
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.histogram import histogram
 from tomo_jax.data.labels.classes import parse_class_map
 from tomo_jax.data.limits import MAX_FRAMES
-from tomo_jax.data.loading import Sample, decode
+from tomo_jax.data.loading import Sample, decode, survey
 from tomo_jax.data.reading import Reading
 from tomo_jax.data.records import Labels, Record, evenly_spaced
 from tomo_jax.data.sizing import Sizing
@@ -92,6 +93,9 @@ def _require_trainable(
     task = Task.of(data, class_map)
     task.with_classes(classes or task.classes)
     task.training_records(values["train.labels"] if values else "source")
+    if values and values["train.labels"] == "source":
+        few = with_few_labels(task, local_data(values["few.labels"]), values["few.count"]).few
+        survey(few, values["data.workers"])
     if values and _adapts(values):
         adapted = task.without_held_out_target() if values["data.hold_out_target"] else task
         adapted.require_unlabelled()

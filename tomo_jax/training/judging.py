@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from tomo_jax.data.loading import ImageSet, decode
 from tomo_jax.data.pipeline import Guess
 from tomo_jax.data.records import Record, staggered
 from tomo_jax.data.threads import or_fault
-from tomo_jax.errors import UserError
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.inference.stored_model import ModelCard, ReferenceHistogram
 from tomo_jax.inference.views import ImageAt, consensus_on
+from tomo_jax.runtime import cluster
 
 _SAMPLE = {"source": 64, "target": 128}
 log = logging.getLogger(__name__)
@@ -56,7 +56,8 @@ class Judge:
         found = self._look(predictor, lambda i: images[indices[i]].image, len(indices), "Labelling")
         guesses = sure_guesses(found, self._rates, share)
         boxes = sum(len(guess.boxes) for guess in guesses)
-        log.info("Self-training has %d pseudo-labels in %d target images.", boxes, len(guesses))
+        tell = log.info if boxes else log.warning
+        tell("Self-training has %s pseudo-labels in %d target images.", boxes or "no", len(guesses))
         return dict(zip(indices, guesses, strict=True))
 
     def _look(self, predictor: Predictor, image_at: ImageAt, count: int, title: str) -> Consensus:
@@ -80,12 +81,15 @@ class Judge:
         source = getattr(self.task, self.learnt_domain)
         sets = {"source": source.splits.get("val") or source.labelled("train")}
         sets["target"] = self.task.unlabelled
-        # Under `source_only` nothing has read the target yet, and an image may be damaged.
-        return {
-            role: [
-                image
-                for image in map(or_fault(scaled), staggered(records, _SAMPLE[role]))
-                if not isinstance(image, UserError)
-            ]
-            for role, records in sets.items()
-        }
+        return {role: _readable(scaled, staggered(sets[role], _SAMPLE[role])) for role in sets}
+
+
+def _readable(read: Callable[[Record], np.ndarray], records: list[Record]) -> list[np.ndarray]:
+    """Under `source_only` nothing has read the target yet, and one host's copy may be damaged."""
+    images = [*map(or_fault(read), records)]
+    on_all = np.all(cluster.gathered([isinstance(image, np.ndarray) for image in images]), axis=0)
+    return [
+        image
+        for image, kept in zip(images, on_all, strict=True)
+        if kept and isinstance(image, np.ndarray)
+    ]

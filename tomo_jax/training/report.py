@@ -83,7 +83,7 @@ class Report:
             "data": self._data_table(),
             "scores": [_score_table(titles[d], sets[d].metrics, tallies[d]) for d in sets],
             "rates": rates,
-            "signs": verdict and _signs_table(verdict),
+            "signs": verdict and _signs_table(verdict, self.config.train.labels),
             "few": len(self.task.few),
             "precision": [
                 precision_chart(d.capitalize(), class_curves(sets[d].matches, card.classes))
@@ -177,12 +177,13 @@ class Report:
         return pictures(order[:count]), pictures(order[count:][::-1][:_PICTURES])
 
 
-def _signs_table(verdict: dict[str, Any]) -> Table:
+def _signs_table(verdict: dict[str, Any], learnt: str) -> Table:
     rows = [
         [title, *(form.format(verdict[domain][key]) for domain in ("source", "target"))]
         for key, (title, form) in _SIGNS.items()
     ]
-    return Table(f"The verdict: {verdict['grade']}", ["Sign", "Source", "Target"], rows)
+    header = ["Sign", "Source" if learnt == "source" else "Target's validation images", "Target"]
+    return Table(f"The verdict: {verdict['grade']}", header, rows)
 
 
 def _sentence(title: str, metrics: dict[str, Any], counts: Tally) -> str:

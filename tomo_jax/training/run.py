@@ -32,6 +32,7 @@ from tomo_jax.training.scoring import Scoring
 from tomo_jax.training.state import TrainState
 from tomo_jax.training.step import Trainer
 
+_NO_GUESSES = "Self-training had no pseudo-labels, so it did not adapt the model."
 log = logging.getLogger(__name__)
 
 
@@ -195,6 +196,7 @@ class Run:
 
         config, task, folder = self.config, self.task, self.folder
         adapted_on = task.unlabelled if self.pipeline.unlabelled else []
+        idle = notes["scalars"].get("self_training/box") == 0
         results = {
             "method": config.method,
             "size": config.size,
@@ -205,7 +207,7 @@ class Run:
             "devices": self.devices.summary,
             "synthetic": task.synthetic,
             "data_notes": task.notes,
-            "warnings": convergence_notes(notes["scalars"]),
+            "warnings": convergence_notes(notes["scalars"]) + [_NO_GUESSES] * idle,
             "thresholds": predictor.card.thresholds,
             **self.scoring.results(scored, adapted_on, task.synthetic),
             "verdict": verdict and verdict.stored,

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from tomo_jax.config.presets import SIZES
+from tomo_jax.config.presets import LEARNING_RATES, SIZES
 from tomo_jax.config.settings import Settings
 from tomo_jax.errors import UserError
 from tomo_jax.inference.stored_model import ModelCard, read_card, read_model
@@ -35,16 +35,17 @@ def inherited(card: ModelCard, settings: Settings) -> Settings:
     sides = {"data.short_side": card.sizing.short_side, "data.long_side": card.sizing.long_side}
     size = settings.get("size") or card.size or _size_like(card)
     kept = shape | card.reading.keys | ({} if "size" in settings else sides)
-    return kept | _shortened(size) | {"size": size}
+    return kept | _shortened(size, settings) | {"size": size}
 
 
-def _shortened(size: str) -> Settings:
+def _shortened(size: str, settings: Settings) -> Settings:
     """A trained detector needs fewer and smaller steps, and no burn-in."""
     preset = SIZES[size]
     length = "train.steps" if "train.steps" in preset else "train.epochs"
     return {
         length: round(_SHARE_OF_SCHEDULE * preset[length]),
-        "train.learning_rate": _SHARE_OF_RATE * preset["train.learning_rate"],
+        "train.learning_rate": _SHARE_OF_RATE
+        * LEARNING_RATES[(preset | settings)["train.optimizer"]],
         "adapt.burn_in": 0.0,
         "self_training.start": _SHARE_BEFORE_GUESSES,
     }

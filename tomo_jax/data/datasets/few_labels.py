@@ -5,9 +5,10 @@ import logging
 from pathlib import Path
 
 from tomo_jax.data.datasets.folders import read_domain
-from tomo_jax.data.datasets.splits import with_patients
+from tomo_jax.data.datasets.splits import numbered_patient, with_patients, with_short_loops
 from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.labels.classes import require_known_classes
+from tomo_jax.data.pixels.scans import LOOP_FRAMES
 from tomo_jax.data.records import Record, staggered, without
 from tomo_jax.errors import UserError
 
@@ -22,6 +23,7 @@ def with_few_labels(task: Task, path: str | None, count: int | None) -> Task:
     if path:
         domain = read_domain(Path(path), task.reading).renamed(task.class_map)
         domain = with_patients(domain, task.reading.patient_pattern)
+        domain = with_short_loops(domain, task.reading.max_frames or LOOP_FRAMES)
     labelled = domain.labelled("train")
     if count and count > len(labelled):
         raise UserError(
@@ -49,5 +51,6 @@ def _unrelated(records: list[Record], learnt: list[Record]) -> list[Record]:
     """Of no patient who has a learnt file, or a copy of one."""
     contents = {record.pixels.fingerprint() for record in learnt}
     others = {id(r) for r in without(records, learnt) if r.pixels.fingerprint() not in contents}
-    groups = {r.group for r in records if id(r) not in others} | {r.patient for r in learnt}
+    groups = {r.group for r in records if id(r) not in others}
+    groups |= {patient for r in learnt for patient in (r.patient, numbered_patient(r)) if patient}
     return [record for record in records if record.group not in groups]

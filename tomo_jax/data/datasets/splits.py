@@ -88,10 +88,14 @@ def with_splits(domain: Domain, rule: str) -> Domain:
     return dataclasses.replace(domain, splits=splits, notes=(*domain.notes, note))
 
 
+def numbered_patient(record: Record) -> str | None:
+    match = record.group in record.name and _NUMBERED_PATIENT.search(record.name)
+    return match[0].lower() if match else None
+
+
 def _by_numbered_patient(records: list[Record]) -> list[Record]:
     """Joins the files of patient0001, if all paths are like that and no id says otherwise."""
-    found = [r.group in r.name and _NUMBERED_PATIENT.search(r.name) for r in records]
-    patients = [match[0].lower() for match in found if match]
+    patients = [*filter(None, map(numbered_patient, records))]
     if len(patients) < len(records) or len(set(patients)) < len(SPLITS):
         return records
     return [dataclasses.replace(r, patient=p) for r, p in zip(records, patients, strict=True)]
