@@ -7,6 +7,7 @@ import zlib
 
 import jax
 import numpy as np
+import pytest
 import safetensors.numpy
 from flax import traverse_util
 
@@ -21,29 +22,34 @@ from tomo_jax.runtime.run_folder import RunFolder
 from tomo_jax.training.assembly import build_trainer
 from tomo_jax.training.run import Run
 
-FORMAT_1 = REPOSITORY / "tests/formats/1"
+FORMATS = REPOSITORY / "tests/formats"
+FORMAT_1 = FORMATS / "1"
 
 
-def resumed_state(scans):
+def resumed_state(scans, number):
     """The state that today's code would restore for the stored run."""
-    run = Run.prepare(scans.settings({"train.steps": 2}), RunFolder(FORMAT_1))
+    settings = scans.settings({"train.steps": 2 * number, "method": None})
+    run = Run.prepare(settings, RunFolder(FORMATS / str(number)))
+    assert run.config.method == "tomo"
     return jax.eval_shape(build_trainer(run.config, (1, 1), np.float32).init, None)
 
 
-def test_a_format_1_run_is_recognised_and_its_checkpoint_layout_holds(scans):
-    arrays = _by_name(resumed_state(scans))
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_earlier_run_is_recognised_and_its_checkpoint_layout_holds(scans, number):
+    arrays = _by_name(resumed_state(scans, number))
     layout = json.dumps({k: [x.shape, x.dtype.name] for k, x in arrays.items()}, sort_keys=True)
     assert hashlib.sha256(layout.encode()).hexdigest()[:16] == "53dfa8b8910b054b"
 
 
-def test_a_format_1_model_predicts_what_it_did(scans, tmp_path):
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_earlier_model_predicts_what_it_did(scans, tmp_path, number):
     def from_name(name, shape):
         """Weights that stand in for stored ones: another name or shape gives other values."""
         draws = np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32)
         return (2 * draws - 1) * np.float32(np.sqrt(3 / np.prod(shape[:-1])))
 
-    shapes = traverse_util.flatten_dict(resumed_state(scans).averaged_variables, sep=".")
-    model = shutil.copytree(FORMAT_1 / "model", tmp_path / "model")
+    shapes = traverse_util.flatten_dict(resumed_state(scans, number).averaged_variables, sep=".")
+    model = shutil.copytree(FORMATS / f"{number}/model", tmp_path / "model")
     tensors = {name: from_name(name, array.shape) for name, array in shapes.items()}
     safetensors.numpy.save_file(tensors, model / "model.safetensors")
     (found,) = tomo_jax.load(tmp_path).predict([draw_scan(np.random.default_rng(0), 90)[0]])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -63,6 +64,8 @@ def test_means_spreads_gap_and_interval():
     assert row["ap50"] == {"mean": 70, "std": pytest.approx(50**0.5), "values": [65, 75]}
     assert row["gap_closed"]["ap50"] == 50 and row["gain"]["ap50"] == 20
     assert 0 < row["gain"]["interval"][0] < 20 < row["gain"]["interval"][1] < 45
+    low, high = row["gain"]["ap_interval"]
+    assert 0 < low < row["gain"]["ap"] == pytest.approx(20, abs=0.3) and 20 < high < 45
     no_gap = summarise({name: [found_in(9)] for name in counts})
     assert no_gap["methods"]["x"]["gap_closed"]["ap50"] is None
 
@@ -115,6 +118,14 @@ def test_a_later_methods_mistake_is_found_before_any_training(scans, tmp_path, c
     for method, message in (("a", "no such file: nowhere"), ("b", "differ in data.class_map")):
         assert compare(tmp_path, *arguments, f"--methods=source_only,{method}") == 1
         assert message in capsys.readouterr().err
+
+
+def test_new_runs_are_not_compared_with_an_earlier_detector(untrained, scans, tmp_path, capsys):
+    shutil.copytree(REPOSITORY / "tests/formats/2", tmp_path / "runs/source-target/tomo/0")
+    arguments = scans.train_arguments(ANY_METHOD | {"train.steps": 4})
+    assert compare(tmp_path, *arguments, "--methods=tomo,source_only", "--seeds=1") == 1
+    assert "another release's detector" in capsys.readouterr().err
+    assert compare(tmp_path, *arguments, "--methods=tomo", "--seeds=1") == 0
 
 
 def test_the_sweep_is_also_a_grid(untrained, tmp_path):

@@ -50,7 +50,8 @@ def test_a_hosts_rows_are_those_of_the_whole_batch(scans):
         ({"size": "paper"}, 1, 1e-3, 0.05),
         ({"size": "paper", "train.batch_size": 2}, 1, 1e-3, 0.05),
         ({"size": "paper", "train.batch_size": 24}, 1, 4e-3, 0.1),
-        ({"size": "small"}, 32, 2e-3, 0.1),
+        ({"size": "small"}, 32, 14e-3, 0.1),
+        ({"size": "small", "train.optimizer": "adamw"}, 32, 2e-3, 0.1),
         ({"size": "small", "train.learning_rate": 1e-4}, 512, 1e-4, 0.3),
     ],
 )

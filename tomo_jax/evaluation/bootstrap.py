@@ -1,18 +1,20 @@
-"""How much a difference in AP50 owes to the patients who happen to be in the split."""
+"""How much a difference in AP owes to the patients who happen to be in the split."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from tomo_jax.evaluation.matches import Matches
-from tomo_jax.evaluation.precision import precision_envelope
+from tomo_jax.evaluation.precision import COCO_RECALLS, precision_envelope
 
 RESAMPLES = 1000
 _AT_ONCE = 50
 
 
-def paired_interval(runs: Sequence[Matches], baselines: Sequence[Matches]) -> list[float] | None:
-    """The 95% interval of mean AP50 less the baselines', both on the same draws of patients.
+def paired_interval(
+    runs: Sequence[Matches], baselines: Sequence[Matches], metric: str
+) -> list[float] | None:
+    """The 95% interval of mean `ap50` or `ap` less the baselines', on the same draws of patients.
 
     Seeds are averaged and not resampled. None if there is only one patient.
     """
@@ -20,25 +22,31 @@ def paired_interval(runs: Sequence[Matches], baselines: Sequence[Matches]) -> li
     if patients < 2:
         return None
     draws = np.random.default_rng(0).multinomial(patients, [1 / patients] * patients, RESAMPLES)
-    ours, theirs = ([resampled_ap50(m, draws) for m in side] for side in (runs, baselines))
+    ours, theirs = ([resampled(m, draws, metric) for m in side] for side in (runs, baselines))
     gains = np.mean(ours, axis=0) - np.mean(theirs, axis=0)
     return np.nanpercentile(gains, [2.5, 97.5]).tolist()
 
 
-def resampled_ap50(matches: Matches, draws: np.ndarray) -> np.ndarray:
-    """AP50 for each row of `draws`, which says how often each patient counts. NaN with no box."""
-    return np.concatenate(
-        [_ap50(matches, draws[i : i + _AT_ONCE].T) for i in range(0, len(draws), _AT_ONCE)]
-    )
+def resampled(matches: Matches, draws: np.ndarray, metric: str) -> np.ndarray:
+    """A score for each row of `draws`, which says how often each patient counts. NaN if no box."""
+    parts = (draws[i : i + _AT_ONCE].T for i in range(0, len(draws), _AT_ONCE))
+    return np.concatenate([_score(matches, copies, metric) for copies in parts])
 
 
-def _ap50(matches: Matches, copies: np.ndarray) -> np.ndarray:
+def _score(matches: Matches, copies: np.ndarray, metric: str) -> np.ndarray:
     true_counts = matches.true_counts.T @ copies[matches.groups]
+    thresholds = {"ap50": matches.hits[:, :1], "ap": matches.hits}[metric]
     areas = np.zeros(true_counts.shape)
-    for label in range(len(areas)):
+    for label, true_count in enumerate(np.maximum(true_counts, 1)):
         own = matches.labels == label
-        weights, hits = copies[matches.groups[matches.images[own]]], matches.hits[own, 0]
-        envelope = precision_envelope(weights[hits].cumsum(0), weights.cumsum(0)[hits])
-        areas[label] = (envelope * weights[hits]).sum(0)
-    scored = (true_counts > 0).sum(0)
-    return 100 * (areas / np.maximum(true_counts, 1)).sum(0) / np.where(scored, scored, np.nan)
+        weights = copies[matches.groups[matches.images[own]]]
+        detections = weights.cumsum(0)
+        for hits in thresholds[own].T:
+            found = weights[hits].cumsum(0)
+            recall = found / true_count
+            if metric == "ap":
+                recall = np.searchsorted(COCO_RECALLS, recall, "right") / len(COCO_RECALLS)
+            envelope = precision_envelope(found, detections[hits])
+            areas[label] += (envelope * np.diff(recall, axis=0, prepend=0)).sum(0)
+    scored = (true_counts > 0).sum(0) * thresholds.shape[1]
+    return 100 * areas.sum(0) / np.where(scored, scored, np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tomo_jax.evaluation.matches import IOU_THRESHOLDS, Matches
 
-_COCO_RECALLS = np.linspace(0, 1, 101)
+COCO_RECALLS = np.linspace(0, 1, 101)
 _VOC07_RECALLS = np.arange(11) / 10
 METRICS = ("ap50", "ap50_voc07", "ap")
 
@@ -46,6 +46,6 @@ def _class_scores(hits: np.ndarray, true_count: int) -> dict[str, Any]:
     return {
         "ap50": 100 * float(envelope[hits[:, 0], 0].sum()) / true_count,
         "ap50_voc07": mean_at(_VOC07_RECALLS, 0),
-        "ap": float(np.mean([mean_at(_COCO_RECALLS, t) for t in range(len(IOU_THRESHOLDS))])),
+        "ap": float(np.mean([mean_at(COCO_RECALLS, t) for t in range(len(IOU_THRESHOLDS))])),
         "boxes": true_count,
     }

@@ -8,6 +8,7 @@ from tomo_jax.evaluation.matches import Matches
 from tomo_jax.evaluation.precision import METRICS
 from tomo_jax.experiments.comparison import run_folder
 from tomo_jax.experiments.studies import SWEPT_WEIGHTS, Plan, weights_row
+from tomo_jax.experiments.summary import INTERVALS
 from tomo_jax.reporting.charts import precision_chart, precision_curve
 from tomo_jax.reporting.figures.detections import Examples, draw_detections
 from tomo_jax.reporting.figures.embedding import Embedding, draw_embeddings
@@ -106,24 +107,32 @@ def _tables(document: Json, entry: Json) -> Iterator[Table]:
 
 def _summary_table(title: str, entry: Json) -> Table:
     paper = ["Published VOC07"] if entry["published"] else []
-    header = ["Method", "AP50", "VOC07", *paper, "AP50:95", "Source AP50", "Gap closed"]
+    header = ["Method", "AP50", "VOC07", *paper, "AP50:95", "Source AP50"]
+    over = f"over {entry['baseline']} (95%)"
+    header += ["Gap closed", f"AP50 {over}", "AP50:95 gap closed", f"AP50:95 {over}"]
     rows = []
     for name, row in entry["methods"].items():
         quoted = [_number(_quoted(entry, name).get("mean"), 2) for _ in paper]
-        closed, gain = row["gap_closed"]["ap50"], row["gain"]
-        interval = (
-            " ({:+.1f} to {:+.1f})".format(*gain["interval"]) if gain and gain["interval"] else ""
-        )
         rows.append(
             [
                 name,
                 *(_spread(row["ap50"]), _spread(row["ap50_voc07"]), *quoted),
                 *(_spread(row["ap"]), _spread(row["source_ap50"])),
-                _NONE if closed is None else f"{closed:.0f}%",
-                f"{gain['ap50']:+.1f}{interval}" if gain else _NONE,
+                *(*_progress(row, "ap50"), *_progress(row, "ap")),
             ]
         )
-    return Table(title, [*header, f"AP50 over {entry['baseline']} (95%)"], rows)
+    return Table(title, header, rows)
+
+
+def _progress(row: Json, metric: str) -> tuple[str, str]:
+    """The share of the gap that is closed, and the gain with its interval."""
+    closed, gain = row["gap_closed"][metric], row["gain"]
+    share = _NONE if closed is None else f"{closed:.0f}%"
+    if not gain:
+        return share, _NONE
+    interval = gain[INTERVALS[metric]]
+    bounds = " ({:+.1f} to {:+.1f})".format(*interval) if interval else ""
+    return share, f"{gain[metric]:+.1f}{bounds}"
 
 
 def _class_table(title: str, entry: Json) -> Table:
@@ -181,6 +190,8 @@ def _flat_rows(document: Json, entry: Json) -> Iterator[Json]:
         flat |= {"gain": gain.get("ap50"), "gain_low": low, "gain_high": high}
         flat["source_ap50"] = _mean(row["source_ap50"])
         flat |= {f"voc07 {c}": _mean(x["ap50_voc07"]) for c, x in row["per_class"].items()}
+        low, high = gain.get("ap_interval") or (None, None)
+        flat |= {"ap_gain": gain.get("ap"), "ap_gain_low": low, "ap_gain_high": high}
         yield flat | {f"published {c}": value for c, value in _quoted(entry, name).items()}
 
 

@@ -9,6 +9,8 @@ from tomo_jax.evaluation.matches import Matches
 from tomo_jax.evaluation.precision import METRICS
 from tomo_jax.experiments.studies import BASELINE, ORACLE
 
+INTERVALS = {"ap50": "interval", "ap": "ap_interval"}
+"""The scores whose gains are reported, and the keys of their intervals."""
 _LEAST_GAP = 1.0
 """Below this many points there is no gap to close, and a share of it is noise."""
 
@@ -30,8 +32,10 @@ def summarise(variants: Mapping[str, Sequence[Outcome]]) -> dict[str, Any]:
         row["gain"] = None
         if name != baseline:
             runs, baselines = ([o.matches for o in variants[n]] for n in (name, baseline))
-            gain = row["ap50"]["mean"] - rows[baseline]["ap50"]["mean"]
-            row["gain"] = {"ap50": gain, "interval": paired_interval(runs, baselines)}
+            row["gain"] = {}
+            for metric, interval in INTERVALS.items():
+                row["gain"][metric] = row[metric]["mean"] - rows[baseline][metric]["mean"]
+                row["gain"][interval] = paired_interval(runs, baselines, metric)
     groups = variants[baseline][0].matches.groups
     counts = {"images": len(groups), "groups": int(groups.max()) + 1}
     return {**counts, "baseline": baseline, "methods": rows}
