@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import os
+import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from PIL import Image
 
 from tomo_jax.main import main
 
@@ -47,6 +48,16 @@ def draw_scan(rng, background):
     return image.clip(0, 255).astype(np.uint8), {n: [*map(int, b)] for n, b in boxes.items()}
 
 
+def plain_png(image):
+    """Uncompressed, since stored fingerprints are of the bytes and encoders change theirs."""
+    header = struct.pack(">IIBBBBB", *image.shape[::-1], 8, 0, 0, 0, 0)
+    rows = zlib.compress(np.pad(image, ((0, 0), (1, 0))).tobytes(), level=0)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+    )
+
+
 def write_domain(folder, background, category_ids, sizes=(12, 3, 5)):
     """FUSH²'s layout."""
     rng = np.random.default_rng(background)
@@ -56,7 +67,7 @@ def write_domain(folder, background, category_ids, sizes=(12, 3, 5)):
         for index in range(count):
             image, boxes = draw_scan(rng, background)
             name, image_id = f"{PATIENT}_{split}{index:02}.png", 90_000 + 7 * index
-            Image.fromarray(image).save(folder / "src" / name)
+            (folder / "src" / name).write_bytes(plain_png(image))
             size = {"height": HEIGHT, "width": WIDTH}
             images.append({"id": image_id, "file_name": name, "patient": PATIENT, **size})
             annotations += [

@@ -163,7 +163,8 @@ def test_what_cannot_finish_is_refused_before_any_training(
 
 def test_runs_that_other_devices_gave_another_batch_are_not_paired(scans, tmp_path, capsys):
     settings = {k: v for k, v in scans.settings(ANY_METHOD).items() if k != "train.batch_size"}
-    run = Run.prepare(settings, folder := RunFolder(tmp_path / "runs/source-target/tomo/0"))
+    folder = RunFolder(tmp_path / "runs/source-target/tomo/0")
+    run = Run.prepare(settings | {"method": "tomo"}, folder)
     run.description["config"]["train.batch_size"] = 16
     folder.write_description(run.description)
     flags = [f"--config.{key}={value}" for key, value in settings.items()]

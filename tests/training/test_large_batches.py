@@ -89,11 +89,15 @@ def compiled(scans, chips, changes):
 
 
 @pytest.mark.slow
-def test_a_sharded_state_saves_memory_and_the_optimisers_is_never_gathered(scans):
-    report = compiled(scans, 16, {"method": "source_only", "train.shard_state": True})
-    weights = 4 * 11.2e6  # ResNet-18's, in bytes. Unsharded, AdamW's state has four such arrays.
-    assert report["fits"] and report["memory_a_chip"] < 4 * weights
-    assert weights < report["collective_bytes"]["all-gather"] < 2 * weights
+@pytest.mark.parametrize(
+    ("optimizer", "gathers"), [("adamw", 1), pytest.param("muon", 2, marks=pytest.mark.exhaustive)]
+)
+def test_a_sharded_state_saves_memory_and_is_seldom_gathered(scans, optimizer, gathers):
+    changes = {"method": "source_only", "train.shard_state": True, "train.optimizer": optimizer}
+    report = compiled(scans, 16, changes)
+    weights = 4 * 2.8e6  # Of three stages, in bytes. Unsharded, the state has at least three such.
+    assert report["fits"] and report["memory_a_chip"] < 3 * weights
+    assert gathers * weights < report["collective_bytes"]["all-gather"] < (gathers + 1) * weights
 
 
 @pytest.mark.slow
