@@ -35,6 +35,7 @@ def test_the_default_size_follows_the_data_and_the_device():
 def test_own_scans_get_our_recipe_and_the_papers_data_the_papers():
     own, papers = values("custom", on_cpu=False), values("head", {"data.root": "x"})
     assert (own["method"], papers["method"]) == ("tomo_plus", "tomo")
+    assert values("custom", {"tkt.weight": 0.5})["tkt.enabled"]
     for key in OUR_DETECTOR.keys() - {"augment.erase"}:
         assert own[key] and values("head")[key] and not papers[key]
     assert (papers["train.optimizer"], papers["train.decay_from"]) == ("sgd", 0)

@@ -48,7 +48,9 @@ def resolve(
 def method_in(settings: Settings) -> str:
     """Unless one is set, ours for the user's own scans, and the paper's for a paper's data."""
     own_scans = settings.get("data.task", KEYS["data.task"].default) == "custom"
-    return settings.get("method", "tomo_plus" if own_scans else "tomo")
+    # Under tomo_plus, keys of TKT and MKT would do nothing.
+    tunes_tomo = any(key.startswith(("tkt.", "mkt.")) for key in settings)
+    return settings.get("method", "tomo_plus" if own_scans and not tunes_tomo else "tomo")
 
 
 def _for_a_larger_batch(values: Settings, growth: float) -> Settings:
