@@ -20,6 +20,7 @@ from tomo_jax.training.assembly import build_trainer
 
 pytestmark = pytest.mark.slow
 SHORT = {"train.steps": 6, "train.batch_size": 4, "train.optimizer": "sgd", "train.log_every": 1}
+SHORT["detect.min_score"] = 0.0  # Or so young a model finds nothing to compare.
 QUICK = {"method": "source_only", "train.steps": 10**5, "train.validate_every": 2}
 # A TPU pod numbers its processes by their place, and not as they joined.
 AS_ON_A_POD = """
