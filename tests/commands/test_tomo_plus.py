@@ -48,6 +48,7 @@ def test_a_run_learns_its_pseudo_labels_and_gives_a_verdict(adapted):
     run, _, results = adapted
     assert results["last_scalars"]["self_training/box"] > 0 and results["target"]["ap50"] > 90
     assert results["verdict"]["grade"] == "steady" and results["labelled_target_images"] == 0
+    assert max(results["thresholds"].values()) == 0.6
     assert "With only 20 target images" in (run / "report.html").read_text()
 
 

@@ -77,7 +77,7 @@ def test_nothing_that_is_passed_on_holds_a_name_or_a_pixel(followed):
     report, private = (Page(followed / f"runs/first/{p}report.html") for p in ("", "private/"))
     assert PATIENT in private.text and "image" in private.tags and "image" not in report.tags
     figures = [url for url in report.urls if url != "data:,"]
-    assert len(figures) == 3 and all(url.startswith("data:image/svg") for url in figures)
+    assert len(figures) == 2 and all(url.startswith("data:image/svg") for url in figures)
     for figure in (base64.b64decode(url.partition(",")[2]) for url in figures):
         assert PATIENT.encode() not in figure and b"<image" not in figure
 

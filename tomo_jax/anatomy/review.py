@@ -10,6 +10,9 @@ from tomo_jax.evaluation.detections import Detections
 
 _CLEAR_MARGIN = 0.4  # of the threshold
 _WORTH_NAMING = 0.3
+_MISSING_POWER = (
+    4  # Of the source's rate: an organ that a fifth of the slices lack is often absent.
+)
 
 
 class Review(NamedTuple):
@@ -27,7 +30,7 @@ def review(
 ) -> Review:
     """From all of an image's boxes, shown or not. `rates` is empty for a model that lacks them."""
     shown, classes = found.above(thresholds), list(thresholds)
-    doubts = {f"{name} missing": rates.get(name, [0.5])[0] ** 2 for name in missing}
+    doubts = {f"{name} missing": rates.get(name, [0.8])[0] ** _MISSING_POWER for name in missing}
     for name, threshold in thresholds.items():
         scores = found.scores[[other == name for other in found.names]]
         usual = len(rates.get(name, [1]))

@@ -18,6 +18,9 @@ from tomo_jax.runtime.files import write_arrays
 from tomo_jax.runtime.run_folder import RunFolder
 
 _DOMAINS = ("source", "target")
+_HIGHEST_IOU_THRESHOLD = 0.6
+"""The quality head scores the expected IoU, which falls on a new scanner. A threshold just below
+the source's tight boxes would call a structure missing whose box is merely looser."""
 log = logging.getLogger(__name__)
 
 
@@ -69,6 +72,9 @@ class Scoring:
         if records := self.sets.get(f"{domain}_val"):
             scored = score(predictor, records)
             if best := best_thresholds(scored.matches, scored.ranked_scores):
+                model = predictor.card.architecture
+                if model.quality and model.head == "fcos":
+                    best = [min(threshold, _HIGHEST_IOU_THRESHOLD) for threshold in best]
                 thresholds = dict(zip(predictor.card.classes, best, strict=True))
                 return dataclasses.replace(predictor.card, thresholds=thresholds, calibrated=True)
         return predictor.card
