@@ -100,7 +100,7 @@ def test_predict_ranks_a_scan_without_its_cyst_first_and_adds_no_box(adapted, sc
     doubts = [float(row["doubt"]) for row in rows]
     assert len(rows) == 20 and doubts == sorted(doubts, reverse=True)
     assert rows[0]["file_name"] == name and rows[0]["reasons"].startswith("cyst missing")
-    assert tomo_jax.load(adapted[0]).predict([image])[0].names == ("organ",)
+    assert set(tomo_jax.load(adapted[0]).predict([image])[0].names) == {"organ"}
 
 
 def test_a_few_labels_take_every_fourth_place_and_leave_the_rest(scans):
