@@ -19,14 +19,10 @@ def get_config() -> ConfigDict:
 def get_methods() -> dict[str, dict[str, Any]]:
     return {
         "plain": _PAPERS_AUGMENTATION,
-        "no_quality": {"model.quality": False},
-        "no_fine": {"model.fine": False},
         "no_voting": {"detect.voting": False},
-        "no_muon": {"train.optimizer": "adamw"},
-        "ne": {"ne.enabled": True},
+        "plus_no_self_training": _plus({"self_training.start": 1.0}),
         "plus_no_ne": _plus({"ne.enabled": False}),
         "plus_no_hiding": _plus({"self_training.hide": 0.0}),
-        "plus_tkt_mkt": _plus({"tkt.enabled": True, "mkt.enabled": True}),
         "plus_faster_rcnn": _plus({"model.head": "faster_rcnn"}),
         "plus_10_labels": _plus({"few.count": 10}),
         "tomo_unbalanced": _tomo_with("unbalanced"),

@@ -18,6 +18,7 @@ from tomo_jax.experiments.studies import plan_comparison
 from tomo_jax.training.assembly import build_task
 
 PLUS = {"method": "tomo_plus", "train.steps": 150, "train.checkpoint_every": 1000}
+PLUS["self_training.below"] = 2.0  # The two sets of scans are too alike for the default.
 GENTLE = {"augment.remap": 0.0, "augment.refilter": 0.0, "ne.enabled": False}
 
 
@@ -63,6 +64,14 @@ def test_pauses_and_the_targets_labels_change_no_weight(adapted, scans, tmp_path
     assert sum(message.startswith("Compiling jit(step)") for message in caplog.messages) == 1
     train(scans, tmp_path / "run")
     np.testing.assert_equal(weights_of(tmp_path / "run"), weights_of(adapted[0]))
+
+
+@pytest.mark.slow
+def test_a_target_like_the_source_is_not_self_trained(scans, tmp_path, capsys):
+    shutil.copytree(scans.source / "src", scans.target / "src", dirs_exist_ok=True)
+    results = train(scans, tmp_path / "run", {"self_training.below": None})
+    assert results["last_scalars"]["self_training/box"] == 0 and not results["warnings"]
+    assert "nothing to gain" in capsys.readouterr().err
 
 
 def blank(rng):

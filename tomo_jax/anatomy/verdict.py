@@ -67,13 +67,16 @@ class Verdict:
     target: Signs
 
     @property
+    def share(self) -> float:
+        return self.target.index / max(self.source.index, _UNTRAINED_BELOW)
+
+    @property
     def grade(self) -> str:
         if self.source.index < _UNTRAINED_BELOW:
             return "untrained"
-        share = self.target.index / self.source.index
-        if share < _COLLAPSED_BELOW:
+        if self.share < _COLLAPSED_BELOW:
             return "collapsed"
-        return "weaker" if share < _WEAKER_BELOW else "steady"
+        return "weaker" if self.share < _WEAKER_BELOW else "steady"
 
     @property
     def failed(self) -> bool:

@@ -102,6 +102,8 @@ ADAPTATION_KEYS: dict[str, Key] = {
 
     "self_training.enabled": Key(SWITCH, False, "The model labels the target, and learns that."),
     "self_training.start": Key(SHARE, 0.6, "The share of the run after which it does."),
+    "self_training.below": Key(
+        POSITIVE, 0.8, "It does only if the target's index is below this share of the source's."),
     "self_training.share": Key(SHARE, 0.4, "The most trusted share of the expected boxes is kept."),
     "self_training.hide": Key(SHARE, 0.5, "The chance that one of them is covered and unlabelled."),
 

@@ -47,11 +47,26 @@ class Judge:
         return Verdict(*(signs_of(x, self._rates, self.card.layout) for x in (source, target)))
 
     def guesses(
-        self, predictor: Predictor, images: ImageSet, indices: Sequence[int], share: float
+        self,
+        predictor: Predictor,
+        images: ImageSet,
+        indices: Sequence[int],
+        share: float,
+        below: float,
     ) -> dict[int, Guess]:
-        """By index. None at all from a model that has failed, which would learn to be sure."""
-        if (verdict := self.verdict(predictor)) and verdict.failed:
+        """By index. See the `self_training.*` keys.
+
+        A model that has failed gets none, since it would learn to be sure. Nor does one that is as
+        sure as on the source, which would learn only its own errors.
+        """
+        verdict = self.verdict(predictor)
+        assert verdict
+        if verdict.failed:
             log.warning("Self-training has no pseudo-labels: the verdict is `%s`.", verdict.grade)
+            return {}
+        log.info("The target's index is %.0f%% of the source's.", 100 * verdict.share)
+        if verdict.share >= below:
+            log.info("That leaves self-training nothing to gain, so it is left out.")
             return {}
         found = self._look(predictor, lambda i: images[indices[i]].image, len(indices), "Labelling")
         guesses = sure_guesses(found, self._rates, share)

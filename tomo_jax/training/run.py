@@ -177,11 +177,9 @@ class Run:
 
     def _guess(self, state: TrainState, indices: list[int]) -> dict[int, Guess]:
         assert self.pipeline.unlabelled
-        predictor, share = (
-            Predictor(self.card, state.averaged_variables),
-            self.config.self_training.share,
-        )
-        return self.judge.guesses(predictor, self.pipeline.unlabelled, indices, share)
+        predictor, part = Predictor(self.card, state.averaged_variables), self.config.self_training
+        images = self.pipeline.unlabelled
+        return self.judge.guesses(predictor, images, indices, part.share, part.below)
 
     def _conclude(
         self,
@@ -196,7 +194,8 @@ class Run:
 
         config, task, folder = self.config, self.task, self.folder
         adapted_on = task.unlabelled if self.pipeline.unlabelled else []
-        idle = notes["scalars"].get("self_training/box") == 0
+        needless = verdict and not verdict.failed and verdict.share >= config.self_training.below
+        idle = notes["scalars"].get("self_training/box") == 0 and not needless
         results = {
             "method": config.method,
             "size": config.size,
