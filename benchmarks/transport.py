@@ -171,7 +171,7 @@ def time_program(name: str, repeats: int) -> dict[str, str]:
 
 
 def time_problems(repeats: int) -> dict[str, str]:
-    """Each problem as MKT poses it at `small`: 8 images of 4 classes, with 14 nodes each."""
+    """Each problem at about MKT's size at `small`: 8 images of 4 classes, with 14 nodes each."""
     from tomo_jax import ot
 
     def line(problem: ot.Problem) -> str:

@@ -4,7 +4,7 @@
         --config.data.source=/data/ct --config.data.target=/data/mr
 
 trains `small` on a CPU and `paper` on an accelerator. From abdominal CT to MR, `small` gives about
-81 AP50 on the target; see docs/results.md.
+86 AP50 on the target; see docs/results.md.
 """
 
 from ml_collections import ConfigDict

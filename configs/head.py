@@ -2,7 +2,7 @@
 
     python -m tomo_jax.main --config=configs/head.py
 
-trains `small` on the built-in phantom: expect about 100 AP50 on the source and 99 on the target.
+trains `small` on the built-in phantom, whose two scanners differ little.
 
     python -m tomo_jax.main --config=configs/head.py --config.data.root=/data/FUSH2
 

@@ -2,7 +2,7 @@
 
     python -m tomo_jax.main --config=configs/heart.py
 
-trains `small` on the built-in phantom: expect about 98 AP50 on the source and 93 on the target.
+trains `small` on the built-in phantom, where even `source_only` gives about 99 AP50 on the target.
 
     python -m tomo_jax.main --config=configs/heart.py --config.data.root=/data/FUSH2
 

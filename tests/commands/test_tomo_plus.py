@@ -47,7 +47,7 @@ def only_images(folder, images):
 @pytest.mark.slow
 def test_a_run_learns_its_pseudo_labels_and_gives_a_verdict(adapted):
     run, _, results = adapted
-    assert results["last_scalars"]["self_training/box"] > 0 and results["target"]["ap50"] > 90
+    assert results["self_trained"] and results["target"]["ap50"] > 90
     assert results["verdict"]["grade"] == "steady" and results["labelled_target_images"] == 0
     assert max(results["thresholds"].values()) == 0.6
     assert "With only 20 target images" in (run / "report.html").read_text()
@@ -70,7 +70,7 @@ def test_pauses_and_the_targets_labels_change_no_weight(adapted, scans, tmp_path
 def test_a_target_like_the_source_is_not_self_trained(scans, tmp_path, capsys):
     shutil.copytree(scans.source / "src", scans.target / "src", dirs_exist_ok=True)
     results = train(scans, tmp_path / "run", {"self_training.below": None})
-    assert results["last_scalars"]["self_training/box"] == 0 and not results["warnings"]
+    assert not results["self_trained"] and not results["warnings"]
     assert "nothing to gain" in capsys.readouterr().err
 
 

@@ -17,7 +17,7 @@ _MEANINGS = {
     "collapsed": "The model has collapsed on the target: it does not find the source's structures "
     "there. Do not use it. Do the target's images show the same anatomy, the same way up?",
     "weaker": "The model works less well on the target than on the source. Look at its boxes "
-    "before you rely on it; a few labelled target images would help.",
+    "before you rely on it; a few labelled target images may help.",
     "steady": "The model is about as sure and steady on the target as on the source. That does "
     "not prove its boxes right.",
 }

@@ -14,7 +14,7 @@ from tomo_jax.data.datasets.task import Task
 from tomo_jax.data.histogram import histogram
 from tomo_jax.data.loading import ImageSet, decode
 from tomo_jax.data.pipeline import Guess
-from tomo_jax.data.records import Record, staggered
+from tomo_jax.data.records import Record, staggered, without
 from tomo_jax.data.threads import or_fault
 from tomo_jax.inference.predictor import Predictor
 from tomo_jax.inference.stored_model import ModelCard, ReferenceHistogram
@@ -95,7 +95,7 @@ class Judge:
 
         source = getattr(self.task, self.learnt_domain)
         sets = {"source": source.splits.get("val") or source.labelled("train")}
-        sets["target"] = self.task.unlabelled
+        sets["target"] = without(self.task.unlabelled, self.task.few) or self.task.unlabelled
         return {role: _readable(scaled, staggered(sets[role], _SAMPLE[role])) for role in sets}
 
 

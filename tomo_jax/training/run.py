@@ -194,8 +194,9 @@ class Run:
 
         config, task, folder = self.config, self.task, self.folder
         adapted_on = task.unlabelled if self.pipeline.unlabelled else []
-        needless = verdict and not verdict.failed and verdict.share >= config.self_training.below
-        idle = notes["scalars"].get("self_training/box") == 0 and not needless
+        learnt_guesses = notes["scalars"].get("self_training/box", 0) > 0
+        is_steady = verdict is not None and verdict.grade == "steady"
+        idle = config.self_training.enabled and not learnt_guesses and not is_steady
         results = {
             "method": config.method,
             "size": config.size,
@@ -210,6 +211,7 @@ class Run:
             "thresholds": predictor.card.thresholds,
             **self.scoring.results(scored, adapted_on, task.synthetic),
             "verdict": verdict and verdict.stored,
+            "self_trained": learnt_guesses,
             "labelled_target_images": len(task.few),
             "last_scalars": notes["scalars"],
         }
