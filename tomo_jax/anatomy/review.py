@@ -10,9 +10,8 @@ from tomo_jax.evaluation.detections import Detections
 
 _CLEAR_MARGIN = 0.4  # of the threshold
 _WORTH_NAMING = 0.3
-_MISSING_POWER = (
-    4  # Of the source's rate: an organ that a fifth of the slices lack is often absent.
-)
+_MISSING_POWER = 4
+"""Of the source's rate, so that an absence counts only if the structure is rarely absent."""
 
 
 class Review(NamedTuple):
